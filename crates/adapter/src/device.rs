@@ -1,0 +1,68 @@
+//! What an adapter says about itself.
+
+use std::ffi::c_char;
+
+use softhca_abi::*;
+
+use crate::{AdapterInfo, limits};
+
+/// A locally administered OUI, so that it is no vendor's.
+const VENDOR_ID: u32 = 0x02_5348;
+/// perftest uses inline data and `ibv_wr_*` only with part ids that it knows, under any vendor.
+const PART_ID: u32 = 4119;
+
+impl AdapterInfo {
+    pub const FIRMWARE_VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    pub fn attributes(&self) -> ibv_device_attr_ex {
+        let capabilities = IBV_DEVICE_BAD_PKEY_CNTR
+            | IBV_DEVICE_BAD_QKEY_CNTR
+            | IBV_DEVICE_CURR_QP_STATE_MOD
+            | IBV_DEVICE_SYS_IMAGE_GUID
+            | IBV_DEVICE_RC_RNR_NAK_GEN;
+        let reads = i32::from(limits::READS_IN_FLIGHT);
+        let orig_attr = ibv_device_attr {
+            fw_ver: c_string(Self::FIRMWARE_VERSION),
+            node_guid: self.guid.to_be(),
+            sys_image_guid: self.guid.to_be(),
+            max_mr_size: limits::REGION_BYTES,
+            page_size_cap: !0xfff,
+            vendor_id: VENDOR_ID,
+            vendor_part_id: PART_ID,
+            max_qp: limits::QPS as i32,
+            max_qp_wr: limits::QUEUE_DEPTH as i32,
+            device_cap_flags: capabilities,
+            max_sge: limits::SGES as i32,
+            max_sge_rd: limits::SGES as i32,
+            max_cq: limits::CQS as i32,
+            max_cqe: limits::CQ_DEPTH as i32,
+            max_mr: limits::REGIONS as i32,
+            max_pd: limits::DOMAINS as i32,
+            max_qp_rd_atom: reads,
+            max_res_rd_atom: reads * limits::QPS as i32,
+            max_qp_init_rd_atom: reads,
+            atomic_cap: IBV_ATOMIC_HCA,
+            max_ah: i32::MAX,
+            max_srq: limits::SRQS as i32,
+            max_srq_wr: limits::SRQ_DEPTH as i32,
+            max_srq_sge: limits::SGES as i32,
+            max_pkeys: limits::PKEYS as u16,
+            local_ca_ack_delay: 16,
+            phys_port_cnt: self.port_count,
+            ..Default::default()
+        };
+        ibv_device_attr_ex {
+            orig_attr,
+            device_cap_flags_ex: capabilities.into(),
+            phys_port_cnt_ex: self.port_count.into(),
+            ..Default::default()
+        }
+    }
+}
+
+/// As much of `text` as fits before a terminating zero.
+pub fn c_string<const N: usize>(text: impl AsRef<[u8]>) -> [c_char; N] {
+    std::array::from_fn(|index| {
+        text.as_ref().get(index).filter(|_| index + 1 < N).map_or(0, |byte| *byte as c_char)
+    })
+}

@@ -1,0 +1,269 @@
+//! Carrying a request to a responder on this host, by running that responder: no packets.
+
+use arrayvec::ArrayVec;
+use zerocopy::IntoBytes;
+
+use crate::copier::Stay;
+use crate::grh::GRH_BYTES;
+use crate::limits::{MESSAGE_BYTES, MTU_BYTES};
+use crate::memory::Extents;
+use crate::placement::{Transfer, gather_setback, result_setback};
+use crate::region::{KeyError, KeyUse, Purpose};
+use crate::requester::Progress;
+use crate::responder::{Path, Request, Responder, Setback};
+use crate::send_queue::{Payload, Send};
+use crate::{
+    Cause, Extent, Host, Memory, ObjectId, Opcode, Order, ProcessId, Qp, RequesterReason,
+    SendFlags, Transport,
+};
+
+/// A work request with this bit in its Q_Key uses the QP's own.
+const CONTROLLED_QKEY: u32 = 1 << 31;
+
+/// One turn's dealings with responders. Requests to the same one share a visit.
+pub(crate) struct Errand<'q> {
+    qp: &'q Qp,
+    stay: Option<(Stay, ObjectId)>,
+    responder: Option<Responder>,
+}
+
+impl<'q> Errand<'q> {
+    #[inline(always)]
+    pub fn new(qp: &'q Qp) -> Self {
+        Self { qp, stay: None, responder: None }
+    }
+
+    /// Moves at most `budget` more bytes of the request, and completes it at the responder if
+    /// those were its last.
+    #[inline(always)]
+    pub fn deliver(
+        &mut self,
+        host: &impl Host,
+        send: &Send,
+        progress: &mut Progress,
+        next_psn: u32,
+        budget: u32,
+    ) -> Result<(), Setback> {
+        let qp = self.qp;
+        let request = Request {
+            source: qp.id,
+            opcode: send.opcode(),
+            operation: send.header.operation.get(),
+            length: checked_length(qp, send)?,
+            psn: progress.psn,
+            next_psn,
+            mtu_bytes: qp.attributes().mtu_bytes(),
+            is_solicited: send.flags().contains(SendFlags::SOLICITED),
+        };
+        if qp.spec().transport() == Transport::Ud {
+            return self.deliver_datagram(host, send, request);
+        }
+        let peer = ObjectId(qp.attributes().peer);
+        self.visit(host, peer);
+        // Hardware reads a send's data before anything leaves, but finds that it cannot store a
+        // result only when that arrives.
+        let mut extents = Extents::new();
+        let resolved = resolve(host, qp, send, &request, &mut extents);
+        if !request.opcode.fetches() {
+            resolved?;
+        }
+        if self.responder.is_none() {
+            let own = qp.attributes();
+            let path = Path {
+                transport: qp.spec().transport(),
+                source: qp.id,
+                route: own.route,
+                pkey: own.pkey,
+                qkey: 0,
+            };
+            let responder = self.find(host, peer)?;
+            responder.admit(host, &path).map_err(Setback::Silence)?;
+            self.responder = Some(responder);
+        }
+        let Some(responder) = &self.responder else { return Err(Setback::Blocked) };
+        if std::mem::replace(&mut progress.incarnation, responder.incarnation)
+            != responder.incarnation
+        {
+            progress.offset = 0;
+        }
+        let local = resolved.map(|()| Memory::new(qp.process, &extents));
+        converse(host, responder, &request, local, progress, budget)
+    }
+
+    #[inline(always)]
+    fn visit(&mut self, host: &impl Host, peer: ObjectId) {
+        if self.stay.as_ref().is_none_or(|(_, visited)| *visited != peer) {
+            (self.responder, self.stay) = (None, None);
+            let owner =
+                Some(host.fabric().entry(peer).process).filter(|owner| *owner != ProcessId::NONE);
+            self.stay = Some((
+                Stay::begin(host, self.qp.process, owner.unwrap_or(self.qp.process), peer),
+                peer,
+            ));
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, host: &impl Host, peer: ObjectId) -> Result<Responder, Setback> {
+        let responder = Responder::find(host, peer)?;
+        // The number may have changed hands between choosing whom to visit and the visit.
+        let is_visited = host
+            .copier()
+            .section
+            .visit()
+            .is_some_and(|(visit, _)| visit.host == responder.qp.process.0);
+        if is_visited { Ok(responder) } else { Err(Setback::Blocked) }
+    }
+
+    #[inline(never)]
+    fn deliver_datagram(
+        &mut self,
+        host: &impl Host,
+        send: &Send,
+        request: Request,
+    ) -> Result<(), Setback> {
+        const DATAGRAM_BYTES: usize = GRH_BYTES + MTU_BYTES as usize;
+        let (qp, own) = (self.qp, self.qp.attributes());
+        let destination = send.destination().ok_or(Setback::Blocked)?.get();
+        if destination.domain != qp.spec().domain {
+            return Err(Setback::requester(
+                RequesterReason::AvDomainError,
+                Cause::AddressHandleOfOtherDomain,
+            ));
+        }
+        let peer = ObjectId(destination.qp & crate::attributes::PSN_MASK);
+        self.visit(host, peer);
+        let mut extents = Extents::new();
+        resolve(host, qp, send, &request, &mut extents)?;
+        if self.responder.is_none() {
+            self.responder = Some(self.find(host, peer)?);
+        }
+        let Some(responder) = &self.responder else { return Err(Setback::Blocked) };
+        let qkey =
+            if destination.qkey & CONTROLLED_QKEY != 0 { own.qkey } else { destination.qkey };
+        let path = Path {
+            transport: Transport::Ud,
+            source: qp.id,
+            route: destination.route,
+            pkey: own.pkey,
+            qkey,
+        };
+        responder.admit(host, &path).map_err(Setback::Silence)?;
+
+        let immediate_bytes = if request.opcode.has_immediate() { 4 } else { 0 };
+        let mut datagram = ArrayVec::<u8, DATAGRAM_BYTES>::new();
+        datagram.extend(destination.route.header(request.length + immediate_bytes));
+        let _ = datagram.try_extend_from_slice(&[0; MTU_BYTES as usize][..request.length as usize]);
+        let request = Request { length: datagram.len() as u32, ..request };
+        let whole = Extent::of_bytes(&mut datagram);
+        let (header_bytes, whole) = (GRH_BYTES as u32, Memory::of_adapter(&whole));
+        host.copy(
+            whole.after(header_bytes),
+            Memory::new(qp.process, &extents),
+            request.length - header_bytes,
+            Order::Any,
+        )
+        .map_err(|error| gather_setback(error, responder))?;
+        // Another sender may get the receive between two tries, so each starts from the beginning.
+        converse(host, responder, &request, Ok(whole), &mut Progress::default(), u32::MAX)
+            .inspect_err(|_| responder.abandon(host))
+    }
+}
+
+#[inline(always)]
+fn checked_length(qp: &Qp, send: &Send) -> Result<u32, Setback> {
+    let (opcode, length) = (send.opcode(), send.header.length.get());
+    let limit = if qp.spec().transport() == Transport::Ud { MTU_BYTES } else { MESSAGE_BYTES };
+    if length > limit.into() {
+        Err(Setback::requester(
+            RequesterReason::WqeFormatError,
+            Cause::MessageTooLong { length, limit },
+        ))
+    } else if opcode.is_atomic() && length != 8 {
+        Err(Setback::requester(RequesterReason::WqeFormatError, Cause::AtomicLength { length }))
+    } else if opcode.fetches() && qp.attributes().max_reads == 0 {
+        Err(Setback::requester(RequesterReason::InvalidOpError, Cause::NoReadsAllowed))
+    } else {
+        Ok(length as u32)
+    }
+}
+
+/// Checks the keys of the requester's own memory.
+#[inline(always)]
+fn resolve(
+    host: &impl Host,
+    qp: &Qp,
+    send: &Send,
+    request: &Request,
+    extents: &mut Extents,
+) -> Result<(), Setback> {
+    let entries = match send.payload() {
+        Payload::Inline(data) => {
+            extents.push(Extent::of_span(data));
+            return Ok(());
+        }
+        Payload::Entries(entries) => entries,
+    };
+    let (purpose, if_refused, if_gone) = match request.opcode.fetches() {
+        true => (Purpose::Result, RequesterReason::RxMemoryError, RequesterReason::RxPciError),
+        false => (Purpose::Gather, RequesterReason::TxMemoryError, RequesterReason::TxPciError),
+    };
+    let user = KeyUse { process: qp.process, domain: qp.spec().domain, purpose };
+    match host.fabric().resolve_list(user, entries, request.length, extents) {
+        Ok(_) => Ok(()),
+        Err(KeyError::Paused) => Err(Setback::Blocked),
+        Err(KeyError::Refused(cause @ Cause::MemoryGone { .. })) => {
+            Err(Setback::requester(if_gone, cause))
+        }
+        Err(KeyError::Refused(cause)) => Err(Setback::requester(if_refused, cause)),
+    }
+}
+
+/// Takes the request through the responder's three steps.
+#[inline(always)]
+fn converse(
+    host: &impl Host,
+    responder: &Responder,
+    request: &Request,
+    local: Result<Memory, Setback>,
+    progress: &mut Progress,
+    budget: u32,
+) -> Result<(), Setback> {
+    let mut extents = Extents::new();
+    let has_run = request.opcode.is_atomic() && progress.offset != 0;
+    if !has_run {
+        let mut arrival = responder.begin(host, request, &mut extents)?;
+        let remote = Memory::new(responder.qp.process, &extents);
+        if request.opcode.is_atomic() {
+            progress.fetched = responder.serve_atomic(host, &arrival, request, remote)?;
+            progress.offset = request.length;
+        } else {
+            // A short rest goes along, so that the last word is never split.
+            let end = if request.length - progress.offset <= budget.saturating_add(MTU_BYTES) {
+                request.length
+            } else {
+                progress.offset + budget
+            };
+            let mut transfer = Transfer {
+                requester: local?,
+                responder: remote,
+                offset: &mut progress.offset,
+                end,
+            };
+            match request.opcode {
+                Opcode::Read => responder.serve_read(host, &arrival, &mut transfer)?,
+                _ => responder.place(host, &mut arrival, request, &mut transfer)?,
+            }
+            if end != request.length {
+                return Err(Setback::Unfinished);
+            }
+        }
+        responder.finish(host, &arrival, request)?;
+    }
+    if request.opcode.is_atomic() {
+        let fetched = Extent::of_bytes(progress.fetched.as_mut_bytes());
+        host.copy(local?, Memory::of_adapter(&fetched), 8, Order::Any)
+            .map_err(|error| result_setback(error, responder))?;
+    }
+    Ok(())
+}

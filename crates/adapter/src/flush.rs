@@ -1,0 +1,97 @@
+//! Completing the work of a QP that has failed.
+
+use std::sync::atomic::Ordering::Acquire;
+
+use softhca_abi::*;
+
+use crate::copier::Stay;
+use crate::cq::{Entry, Pusher};
+use crate::inbox::TURN_PATIENCE;
+use crate::qp::Status;
+use crate::requester::Progress;
+use crate::{Attention, Cq, Event, Host, Outcome, Qp, QpState, Urgency};
+
+impl Qp {
+    /// Flushes the send queue and, in the error state, the receives. The send lock is held.
+    #[cold]
+    pub(crate) fn flush(&self, host: &impl Host) -> Outcome {
+        let (sender, spec) = (&self.context.sender, self.spec());
+        let (Some(send_cq), Some(receive_cq)) =
+            (host.fabric().cq(spec.send_cq), host.fabric().cq(spec.receive_cq))
+        else {
+            return Outcome::Blocked;
+        };
+        let (mut next, posted) = (sender.progress.get().next, sender.posted.get());
+        while next != posted {
+            let opcode =
+                self.sends.get(next).map_or(IBV_WC_SEND, |send| send.opcode().completion());
+            self.push_flushed(host, &send_cq, opcode, next);
+            next = next.wrapping_add(1);
+        }
+        sender.progress.set(Progress {
+            next,
+            psn: sender.progress.get().psn,
+            ..Progress::default()
+        });
+        if self.state() == QpState::Error && self.flush_receives(host, &receive_cq).is_none() {
+            return Outcome::Blocked;
+        }
+        Outcome::Idle
+    }
+
+    /// `None` while anyone could still write to the receives' buffers.
+    fn flush_receives(&self, host: &impl Host, cq: &Cq) -> Option<()> {
+        let fabric = host.fabric();
+        let mut visitors =
+            fabric.visits_to(self.process).filter(|(_, visit)| visit.object == self.id.0);
+        if let Some((visitor, _)) =
+            visitors.find(|(copier, visit)| fabric.is_visit_live(*copier, *visit))
+        {
+            host.ask_daemon(Attention::Suspect(visitor), Urgency::Soon);
+            return None;
+        }
+        if let Some(inbox) = cq.inbox(fabric).filter(|_| self.parcels_end().is_some()) {
+            let _stay = Stay::begin(host, self.process, self.process, cq.id);
+            inbox.drain(host, inbox.lane().writer().position(), TURN_PATIENCE).ok()?;
+        }
+        let _guard = self.context.poster.lock.try_lock()?;
+        let cursor = &self.context.receiver.cursor;
+        let complete = |position: u32| {
+            self.push_flushed(host, cq, IBV_WC_RECV, position);
+            cursor.update(|cursor| Some(cursor.past(position)));
+        };
+        if let Some(srq) = fabric.srq(self.spec().srq) {
+            if let Some(held) =
+                cursor.load().held().filter(|held| srq.pool.is_held(*held, self.id.0))
+            {
+                complete(held);
+            }
+            self.raise_once(host, self.status().incarnation, Event::LastWqeReached);
+        } else {
+            while cursor.load().receive != self.context.poster.posted.load(Acquire) {
+                complete(cursor.load().receive);
+            }
+        }
+        Some(())
+    }
+
+    fn push_flushed(&self, host: &impl Host, cq: &Cq, opcode: ibv_wc_opcode, position: u32) {
+        let entry = Entry {
+            qp: self.id,
+            position,
+            opcode: opcode as u8,
+            status: IBV_WC_WR_FLUSH_ERR as u8,
+            ..Entry::default()
+        };
+        // An overrun raises the CQ's own event, and this QP has failed already.
+        let _ = cq.push(host, &entry, Pusher::QueueOwner);
+    }
+
+    /// Moves the QP to the error state with neither half at fault, as when its adapter goes away.
+    pub fn abort(&self) {
+        self.context.status.update(|status| {
+            (status.state() != QpState::Reset)
+                .then_some(Status { state: QpState::Error as u8, ..status })
+        });
+    }
+}

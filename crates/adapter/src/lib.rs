@@ -1,0 +1,54 @@
+//! An RDMA adapter as a state machine in shared memory. Whoever is awake runs it, and lends it a
+//! [`Host`] for the time, for copying and for waking others.
+
+mod attributes;
+mod copier;
+mod cq;
+mod device;
+mod direct;
+mod event;
+mod fabric;
+mod fault;
+mod flush;
+mod grh;
+mod host;
+mod inbox;
+pub mod limits;
+mod memory;
+mod modify;
+mod placement;
+mod poll;
+mod port;
+mod qp;
+mod reason;
+mod receive_queue;
+mod refusal;
+mod region;
+mod repair;
+mod requester;
+mod responder;
+mod send_queue;
+mod spec;
+mod srq;
+mod transitions;
+
+pub use copier::{Copier, CopierId, Way, Ways, await_visitors};
+pub use cq::Cq;
+pub use device::c_string;
+pub use event::{ChannelId, Event, Notice};
+pub use fabric::{Attention, Fabric, Kind, ObjectId, ProcessId, ProcessInfo};
+pub use fault::{Cause, Fault};
+pub use host::{Host, Nanos, Urgency, lock};
+pub use inbox::INBOX_BYTES;
+pub use memory::{Backing, CopyError, Extent, Memory, Order, Sge, WindowId};
+pub use port::{AdapterId, AdapterInfo, Gid, GidEntry, Port, Route};
+pub use qp::{Qp, QpState};
+pub use reason::{Reason, RequesterReason, ResponderReason};
+pub use refusal::Refusal;
+pub use region::{Access, Keys, Region, RegionInfo};
+pub use repair::{release_claims, take_claims};
+pub use requester::Outcome;
+pub use send_queue::{Destination, Opcode, Operation, SendBatch, SendFlags};
+pub use softhca_shm::{Block, Heap, Section, Visit};
+pub use spec::{CqSpec, DomainId, QpSpec, Spec, SrqSpec, Transport};
+pub use srq::Srq;

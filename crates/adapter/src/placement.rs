@@ -1,0 +1,278 @@
+//! The responder's middle step: moving a request's data by the fastest way that applies.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use zerocopy::IntoBytes;
+
+use crate::cq::{ENTRY_PAYLOAD_BYTES, Entry};
+use crate::inbox::{AppendError, Inbox, PARCEL_BYTES, TURN_PATIENCE, take_turn};
+use crate::responder::{Arrival, Request, Responder, Setback};
+use crate::{
+    Cause, CopyError, Extent, Host, Memory, Nanos, Opcode, Order, RequesterReason, ResponderReason,
+    Way,
+};
+
+/// A message longer than this is cut up, so that the receiver starts before the sender ends.
+const SMALLEST_PARCEL: u32 = 16 << 10;
+/// A shorter write is quicker by system call than by a round trip to the target's poller.
+const WRITE_THROUGH_INBOX_FROM: u32 = 32 << 10;
+/// How long a write waits for a poller that places nothing.
+const POLLER_PATIENCE: Nanos = 30_000;
+/// How many writes go direct after one was left waiting.
+const WRITES_SKIPPED_AFTER_MISS: u32 = 256;
+
+/// The part of a message that is still to move, and both sides' memory from its first byte.
+pub(crate) struct Transfer<'a> {
+    pub requester: Memory<'a>,
+    pub responder: Memory<'a>,
+    /// Advances as bytes move.
+    pub offset: &'a mut u32,
+    pub end: u32,
+}
+
+impl Responder {
+    /// Moves the data of a send or a write.
+    #[inline(always)]
+    pub fn place(
+        &self,
+        host: &impl Host,
+        arrival: &mut Arrival,
+        request: &Request,
+        transfer: &mut Transfer,
+    ) -> Result<(), Setback> {
+        let (is_send, length) = (request.opcode.is_send(), request.length);
+        if is_send && length as usize <= ENTRY_PAYLOAD_BYTES && host.ways().has(Way::Entry) {
+            if length != 0 {
+                let payload = Extent::of_bytes(&mut arrival.entry.payload);
+                let copied =
+                    host.copy(Memory::of_adapter(&payload), transfer.requester, length, Order::Any);
+                copied.map_err(|error| self.incoming_setback(host, arrival, error))?;
+                arrival.entry.flags |= Entry::PAYLOAD_HERE;
+                host.copier().count(Way::Entry, length);
+            }
+            return Ok(());
+        }
+        let order =
+            if !is_send && transfer.end == length { Order::LastWordLast } else { Order::Any };
+        if let Some(inbox) = self.inbox_for(host, request, transfer) {
+            self.place_through(host, &inbox, arrival, request, transfer, order)?;
+            if is_send && *transfer.offset == transfer.end {
+                return Ok(());
+            }
+        }
+        self.drain_parcels(host)?;
+        let (offset, rest) = (*transfer.offset, transfer.end - *transfer.offset);
+        if rest != 0 {
+            let copied = host.copy(
+                transfer.responder.after(offset),
+                transfer.requester.after(offset),
+                rest,
+                order,
+            );
+            copied.map_err(|error| self.incoming_setback(host, arrival, error))?;
+            *transfer.offset = transfer.end;
+        }
+        if self.qp.status().has_lost_payload != 0 {
+            return Err(self.incoming_setback(host, arrival, CopyError::DestinationFault));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn inbox_for(&self, host: &impl Host, request: &Request, transfer: &Transfer) -> Option<Inbox> {
+        let (is_send, rest) = (request.opcode.is_send(), transfer.end - *transfer.offset);
+        let is_taken = is_send
+            || rest >= WRITE_THROUGH_INBOX_FROM && self.cq.context.is_polled.load(Relaxed) != 0;
+        if rest == 0
+            || !is_taken
+            || !host.ways().has(Way::Ring)
+            || host.is_near(transfer.responder, request.length)
+        {
+            return None;
+        }
+        let Some(inbox) = self.cq.inbox(host.fabric()) else {
+            self.cq.ask_for_inbox(host);
+            return None;
+        };
+        if !is_send {
+            let skips = &inbox.header.senders.writes_to_skip;
+            if let Some(fewer) = skips.load(Relaxed).checked_sub(1) {
+                skips.store(fewer, Relaxed);
+                return None;
+            }
+            host.fabric().region(request.operation.remote_key).note_deferral();
+        }
+        Some(inbox)
+    }
+
+    /// Appends as much as the inbox takes. For a write, also waits while the target places it.
+    #[inline(always)]
+    fn place_through(
+        &self,
+        host: &impl Host,
+        inbox: &Inbox,
+        arrival: &mut Arrival,
+        request: &Request,
+        transfer: &mut Transfer,
+        order: Order,
+    ) -> Result<(), Setback> {
+        let is_send = request.opcode.is_send();
+        let parcel_bytes =
+            (request.length / 4).next_multiple_of(4096).clamp(SMALLEST_PARCEL, PARCEL_BYTES);
+        while *transfer.offset < transfer.end {
+            let (offset, rest) = (*transfer.offset, transfer.end - *transfer.offset);
+            // A write's last word must not be split between parcels.
+            let most = if rest > parcel_bytes && rest < parcel_bytes + 8 {
+                rest / 2
+            } else {
+                rest.min(parcel_bytes)
+            };
+            let Some(destination) = transfer.responder.after(offset).pieces(most).next() else {
+                break;
+            };
+            let is_last = destination.length() == rest;
+            let order = if is_last { order } else { Order::Any };
+            let end = match inbox.append(
+                host,
+                self.qp.id,
+                destination,
+                transfer.requester.after(offset),
+                order,
+            ) {
+                Ok(end) => end,
+                Err(AppendError::Unavailable) => return Ok(()),
+                Err(AppendError::Copy(error)) => {
+                    return Err(self.incoming_setback(host, arrival, error));
+                }
+            };
+            *transfer.offset += destination.length();
+            self.qp.set_parcels_end(Some(end));
+            host.copier().count(Way::Ring, destination.length());
+            if is_send && *transfer.offset == request.length {
+                arrival.entry.set_inbox_end(end);
+            } else {
+                inbox.offer(end);
+            }
+            if !is_send && is_last && !inbox.await_placement(host, end, POLLER_PATIENCE) {
+                self.cq.context.is_polled.store(0, Relaxed);
+                inbox.header.senders.writes_to_skip.store(WRITES_SKIPPED_AFTER_MISS, Relaxed);
+            }
+        }
+        Ok(())
+    }
+
+    /// Places what this QP has in the inbox, so that what comes next cannot overtake it.
+    #[inline(always)]
+    pub fn drain_parcels(&self, host: &impl Host) -> Result<(), Setback> {
+        if let Some(end) = self.qp.parcels_end() {
+            let inbox = self.cq.inbox(host.fabric()).ok_or(Setback::Blocked)?;
+            inbox.drain(host, end, TURN_PATIENCE).map_err(|_| Setback::Blocked)?;
+            self.qp.set_parcels_end(None);
+        }
+        Ok(())
+    }
+
+    /// Moves the data of a read.
+    #[inline(always)]
+    pub fn serve_read(
+        &self,
+        host: &impl Host,
+        arrival: &Arrival,
+        transfer: &mut Transfer,
+    ) -> Result<(), Setback> {
+        self.drain_parcels(host)?;
+        let (offset, rest) = (*transfer.offset, transfer.end - *transfer.offset);
+        if rest != 0 {
+            let copied = host.copy(
+                transfer.requester.after(offset),
+                transfer.responder.after(offset),
+                rest,
+                Order::LastWordLast,
+            );
+            copied.map_err(|error| match error {
+                CopyError::SourceFault => self.reject(
+                    host,
+                    arrival,
+                    ResponderReason::TxPciError,
+                    Cause::MemoryUnreachable,
+                ),
+                error => result_setback(error, self),
+            })?;
+            *transfer.offset = transfer.end;
+        }
+        Ok(())
+    }
+
+    /// Returns the old value. Atomic among all adapters of the fabric, however each reaches the word.
+    #[inline(always)]
+    pub fn serve_atomic(
+        &self,
+        host: &impl Host,
+        arrival: &Arrival,
+        request: &Request,
+        word: Memory,
+    ) -> Result<u64, Setback> {
+        self.drain_parcels(host)?;
+        let lock = host.fabric().atomic_lock(word.single(8).ok_or(Setback::Blocked)?.address());
+        let turn = take_turn(host, lock, TURN_PATIENCE, || false).ok_or(Setback::Blocked)?;
+        let mut old = 0u64;
+        let fetched = host.copy(
+            Memory::of_adapter(&Extent::of_bytes(old.as_mut_bytes())),
+            word,
+            8,
+            Order::Any,
+        );
+        let operation = &request.operation;
+        let mut new = match request.opcode {
+            Opcode::CompareAndSwap if old == operation.compare_or_add => operation.swap,
+            Opcode::CompareAndSwap => old,
+            _ => old.wrapping_add(operation.compare_or_add),
+        };
+        // Writing back an unchanged value could undo a plain write, such as a lock's release.
+        let stored = match fetched {
+            Ok(()) if new != old => host.copy(
+                word,
+                Memory::of_adapter(&Extent::of_bytes(new.as_mut_bytes())),
+                8,
+                Order::Any,
+            ),
+            Err(CopyError::SourceFault) => Err(CopyError::DestinationFault),
+            fetched => fetched,
+        };
+        lock.end(host.copier_id(), turn, turn);
+        stored.map(|()| old).map_err(|error| self.incoming_setback(host, arrival, error))
+    }
+
+    /// For a copy from the requester to this QP's memory.
+    #[cold]
+    fn incoming_setback(&self, host: &impl Host, arrival: &Arrival, error: CopyError) -> Setback {
+        match error {
+            CopyError::DestinationFault => {
+                self.reject(host, arrival, ResponderReason::RxPciError, Cause::MemoryUnreachable)
+            }
+            error => gather_setback(error, self),
+        }
+    }
+}
+
+/// For a copy out of the requester's memory.
+#[cold]
+pub(crate) fn gather_setback(error: CopyError, responder: &Responder) -> Setback {
+    local_setback(error, RequesterReason::TxPciError, responder)
+}
+
+/// For a copy into the requester's memory.
+#[cold]
+pub(crate) fn result_setback(error: CopyError, responder: &Responder) -> Setback {
+    local_setback(error, RequesterReason::RxPciError, responder)
+}
+
+fn local_setback(error: CopyError, reason: RequesterReason, responder: &Responder) -> Setback {
+    match error {
+        CopyError::Interrupted => Setback::Blocked,
+        CopyError::ProcessGone => Setback::Silence(Cause::PeerExited { qp: responder.qp.id.0 }),
+        CopyError::SourceFault | CopyError::DestinationFault => {
+            Setback::requester(reason, Cause::MemoryUnreachable)
+        }
+    }
+}

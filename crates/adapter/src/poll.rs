@@ -1,0 +1,269 @@
+//! Completion queues, from the side of the program: polling, and placing what waits for it.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use softhca_abi::*;
+use softhca_shm::Mark;
+
+use crate::copier::Stay;
+use crate::cq::Entry;
+use crate::inbox::Inbox;
+use crate::memory::Extents;
+use crate::reason::RESPONDER_HALF;
+use crate::receive_queue::Receive;
+use crate::region::{KeyUse, Purpose};
+use crate::{CopyError, Cq, Extent, Host, Memory, Nanos, Order, Qp, ResponderReason, Srq, lock};
+
+/// After this many empty polls in a row, senders may leave writes for the poller to place.
+const IDLE_POLLS: u32 = 64;
+
+impl Cq {
+    /// Hands over up to `most` completions, and returns how many.
+    #[inline(always)]
+    pub fn poll(&self, host: &impl Host, most: usize, each: impl FnMut(usize, ibv_wc)) -> usize {
+        if self.ring.is_empty() {
+            self.idle(host);
+            return 0;
+        }
+        self.take_entries(host, most, each)
+    }
+
+    #[inline(always)]
+    fn idle(&self, host: &impl Host) {
+        let empty_polls = &self.context.poller.empty_polls;
+        if empty_polls.load(Relaxed) < IDLE_POLLS {
+            empty_polls.store(empty_polls.load(Relaxed) + 1, Relaxed);
+        } else if self.context.is_polled.load(Relaxed) == 0 {
+            self.context.is_polled.store(1, Relaxed);
+        }
+        if let Some(inbox) = self
+            .inbox(host.fabric())
+            .filter(|inbox| inbox.lane().freed().is_before(inbox.offered()))
+        {
+            self.take_offers(host, &inbox);
+        }
+    }
+
+    #[inline(never)]
+    fn take_offers(&self, host: &impl Host, inbox: &Inbox) {
+        if let Some(_guard) = self.context.poller.lock.try_lock() {
+            self.place_parcels(host, inbox, inbox.offered());
+        }
+    }
+
+    #[inline(never)]
+    fn take_entries(
+        &self,
+        host: &impl Host,
+        most: usize,
+        mut each: impl FnMut(usize, ibv_wc),
+    ) -> usize {
+        let Some(_guard) = lock(host, &self.context.poller.lock) else { return 0 };
+        self.context.poller.empty_polls.store(0, Relaxed);
+        let (fabric, mut count, mut last_qp) = (host.fabric(), 0, None::<Qp>);
+        while count < most {
+            let Some(record) = self.ring.front() else { break };
+            let mut entry = record.get();
+            if last_qp.as_ref().is_none_or(|qp| qp.id != entry.qp) {
+                last_qp = fabric.qp(entry.qp).filter(|qp| qp.process == self.process);
+            }
+            if let Some(qp) = &last_qp {
+                let id = if entry.is_receive() {
+                    self.retire_receive(host, qp, &mut entry)
+                } else {
+                    retire_send(qp, &entry)
+                };
+                each(count, completion(qp, id, &entry));
+                count += 1;
+            }
+            self.ring.pop();
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn retire_receive(&self, host: &impl Host, qp: &Qp, entry: &mut Entry) -> u64 {
+        let srq = srq_of(host, qp);
+        let receive = receive_of(qp, srq.as_ref(), entry);
+        self.place_payload(host, qp, srq.as_ref(), receive, entry);
+        let id = receive.map_or(0, |receive| receive.id());
+        match srq {
+            Some(srq) => srq.retire(entry.position),
+            None => qp.context.retired.receives.store(entry.position.wrapping_add(1), Release),
+        }
+        id
+    }
+
+    /// Puts the entry's message in its receive's buffer, or turns the entry into a failure.
+    #[inline(always)]
+    fn place_payload(
+        &self,
+        host: &impl Host,
+        qp: &Qp,
+        srq: Option<&Srq>,
+        receive: Option<Receive>,
+        entry: &mut Entry,
+    ) {
+        let is_placed = if entry.flags & Entry::PAYLOAD_HERE != 0 {
+            receive.is_some_and(|receive| self.scatter(host, qp, srq, receive, entry))
+        } else if entry.flags & Entry::PAYLOAD_IN_INBOX != 0 {
+            self.inbox(host.fabric())
+                .is_some_and(|inbox| self.place_parcels(host, &inbox, entry.inbox_end()))
+                && qp.status().has_lost_payload == 0
+        } else {
+            return;
+        };
+        entry.flags &= !(Entry::PAYLOAD_HERE | Entry::PAYLOAD_IN_INBOX);
+        if !is_placed {
+            qp.lose_payload(host);
+            let reason = ResponderReason::RxPciError;
+            (entry.status, entry.reason) = (reason.receive_status() as u8, reason as u8);
+        }
+    }
+
+    /// Needs no visit: whoever withdraws a key takes the poller's lock to place what is waiting.
+    #[inline(always)]
+    fn scatter(
+        &self,
+        host: &impl Host,
+        qp: &Qp,
+        srq: Option<&Srq>,
+        receive: Receive,
+        entry: &mut Entry,
+    ) -> bool {
+        let domain = srq.map_or(qp.spec().domain, |srq| srq.spec().domain);
+        let user = KeyUse { process: self.process, domain, purpose: Purpose::Scatter };
+        let (length, mut extents) = (entry.length, Extents::new());
+        if !matches!(host.fabric().resolve_list(user, receive.entries, length, &mut extents), Ok(0))
+        {
+            return false;
+        }
+        let payload = Extent::of_bytes(&mut entry.payload);
+        let copy = || {
+            host.copy(
+                Memory::new(self.process, &extents),
+                Memory::of_adapter(&payload),
+                length,
+                Order::Any,
+            )
+        };
+        match copy() {
+            Err(CopyError::Interrupted) => self
+                .insist(host, || {
+                    Some(copy()).filter(|copied| *copied != Err(CopyError::Interrupted))
+                })
+                .is_some_and(|copied| copied.is_ok()),
+            copied => copied.is_ok(),
+        }
+    }
+
+    #[inline]
+    fn place_parcels(&self, host: &impl Host, inbox: &Inbox, end: Mark) -> bool {
+        let placed = self.insist(host, || {
+            while inbox.place_some(host, end, Nanos::MAX).ok()? {
+                inbox.lane().free_read();
+            }
+            inbox.lane().free_read();
+            Some(())
+        });
+        placed.is_some()
+    }
+
+    /// Runs `work` in a visit, and again if this thread was stopped and its visit revoked.
+    #[inline(always)]
+    fn insist<R>(&self, host: &impl Host, mut work: impl FnMut() -> Option<R>) -> Option<R> {
+        loop {
+            let _stay = Stay::begin(host, self.process, self.process, self.id);
+            let result = work();
+            if result.is_some() || !host.copier().section.is_revoked() {
+                return result;
+            }
+        }
+    }
+
+    /// Places every payload that has arrived, without polling its completion.
+    pub fn place_arrivals(&self, host: &impl Host) {
+        let fabric = host.fabric();
+        let parcels = self.inbox(fabric).map(|inbox| (inbox, inbox.lane().writer().position()));
+        let parcels = parcels.filter(|(inbox, end)| inbox.lane().freed().is_before(*end));
+        // Taken even if nothing waits: a poller may be placing the last entry now.
+        let _guard = lock(host, &self.context.poller.lock);
+        for unread in self.ring.unread() {
+            let mut entry = unread.entry().get();
+            if let Some(qp) = fabric
+                .qp(entry.qp)
+                .filter(|_| entry.flags & (Entry::PAYLOAD_HERE | Entry::PAYLOAD_IN_INBOX) != 0)
+            {
+                let srq = srq_of(host, &qp);
+                self.place_payload(
+                    host,
+                    &qp,
+                    srq.as_ref(),
+                    receive_of(&qp, srq.as_ref(), &entry),
+                    &mut entry,
+                );
+                unread.entry().set(entry);
+            }
+        }
+        if let Some((inbox, end)) = parcels {
+            self.place_parcels(host, &inbox, end);
+        }
+    }
+
+    /// Removes the entries of a QP that is being reset or destroyed, as hardware's library does.
+    pub(crate) fn discard_entries(&self, host: &impl Host, qp: &Qp) {
+        self.place_arrivals(host);
+        let _guard = lock(host, &self.context.poller.lock);
+        let srq = srq_of(host, qp);
+        for unread in self.ring.unread() {
+            let entry = unread.entry().get();
+            if entry.qp == qp.id {
+                unread.discard();
+                if let Some(srq) = srq.filter(|_| entry.is_receive()) {
+                    srq.retire(entry.position);
+                }
+            }
+        }
+        // Steps over what was discarded at the front.
+        self.ring.front();
+    }
+}
+
+#[inline(always)]
+fn srq_of(host: &impl Host, qp: &Qp) -> Option<Srq> {
+    let id = qp.spec().srq;
+    if id == crate::ObjectId::NONE { None } else { host.fabric().srq(id) }
+}
+
+#[inline(always)]
+fn receive_of(qp: &Qp, srq: Option<&Srq>, entry: &Entry) -> Option<Receive> {
+    srq.map_or(&qp.receives, |srq| &srq.receives).get(entry.position)
+}
+
+/// Frees the request's slot, and those of the unsignalled ones before it.
+#[inline(always)]
+fn retire_send(qp: &Qp, entry: &Entry) -> u64 {
+    let id = qp.sends.get(entry.position).map_or(0, |send| send.header.id.get());
+    qp.context.retired.sends.store(entry.position.wrapping_add(1), Release);
+    id
+}
+
+#[inline(always)]
+fn completion(qp: &Qp, wr_id: u64, entry: &Entry) -> ibv_wc {
+    let half = if entry.is_receive() && entry.reason != 0 { RESPONDER_HALF } else { 0 };
+    ibv_wc {
+        wr_id,
+        status: entry.status.into(),
+        opcode: entry.opcode.into(),
+        vendor_err: half | u32::from(entry.reason),
+        byte_len: entry.length,
+        __bindgen_anon_1: ibv_wc__bindgen_ty_1 { imm_data: entry.immediate },
+        qp_num: qp.id.0,
+        src_qp: entry.source_qp,
+        wc_flags: (entry.flags & Entry::VERBS_FLAGS).into(),
+        pkey_index: 0,
+        slid: 0,
+        sl: 0,
+        dlid_path_bits: 0,
+    }
+}

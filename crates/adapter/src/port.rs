@@ -1,0 +1,238 @@
+//! Adapters, their ports and addresses, and the routes between them.
+
+use std::net::Ipv6Addr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use softhca_abi::*;
+use softhca_shm::Record;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::limits::{GIDS, PKEYS};
+use crate::{Fabric, Refusal, refusal, require};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, Serialize, Deserialize)]
+#[repr(transparent)]
+pub struct AdapterId(pub u16);
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    Serialize,
+    Deserialize,
+)]
+#[repr(transparent)]
+pub struct Gid(pub [u8; 16]);
+
+impl Gid {
+    pub fn ip(self) -> Ipv6Addr {
+        self.0.into()
+    }
+
+    #[inline(always)]
+    pub fn is_ipv4(self) -> bool {
+        self.ip().to_ipv4_mapped().is_some()
+    }
+}
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct GidEntry {
+    pub gid: Gid,
+    pub gid_type: ibv_gid_type,
+    pub interface_index: u32,
+}
+
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct AdapterInfo {
+    /// Padded with zeros.
+    pub name: [u8; 32],
+    pub guid: u64,
+    /// Where its ports start in the fabric's table.
+    pub first_port: u16,
+    pub port_count: u8,
+}
+
+impl AdapterInfo {
+    pub fn name(&self) -> &str {
+        str::from_utf8(&self.name).unwrap_or_default().trim_end_matches('\0')
+    }
+}
+
+#[derive(FromBytes)]
+#[repr(C, align(64))]
+pub struct Port {
+    pub gids: [Record<GidEntry>; GIDS],
+    pub pkeys: [Record<u16>; PKEYS],
+    pub(crate) bad_pkeys: AtomicU32,
+    pub(crate) bad_qkeys: AtomicU32,
+}
+
+impl Port {
+    /// `None` past the table's end; an unused entry has a zero GID.
+    pub fn gid(&self, index: usize) -> Option<GidEntry> {
+        self.gids.get(index).map(Record::get)
+    }
+
+    pub fn used_gids(&self) -> impl Iterator<Item = (usize, GidEntry)> {
+        self.gids
+            .iter()
+            .map(Record::get)
+            .enumerate()
+            .filter(|(_, entry)| entry.gid != Gid::default())
+    }
+
+    pub fn find_gid(&self, gid: Gid, gid_type: ibv_gid_type) -> Option<usize> {
+        self.used_gids()
+            .find(|(_, entry)| entry.gid == gid && entry.gid_type == gid_type)
+            .map(|(index, _)| index)
+    }
+
+    pub fn pkey(&self, index: usize) -> Option<u16> {
+        self.pkeys.get(index).map(Record::get)
+    }
+
+    pub fn attributes(&self) -> ibv_port_attr {
+        const WIDTH_4X: u8 = 2;
+        const SPEED_25_GBPS: u8 = 32;
+        const LINK_UP: u8 = 5;
+        ibv_port_attr {
+            state: IBV_PORT_ACTIVE,
+            max_mtu: IBV_MTU_4096,
+            active_mtu: IBV_MTU_4096,
+            gid_tbl_len: GIDS as i32,
+            port_cap_flags: IBV_PORT_IP_BASED_GIDS,
+            max_msg_sz: crate::limits::MESSAGE_BYTES,
+            bad_pkey_cntr: self.bad_pkeys.load(Relaxed),
+            qkey_viol_cntr: self.bad_qkeys.load(Relaxed),
+            pkey_tbl_len: PKEYS as u16,
+            max_vl_num: 1,
+            active_width: WIDTH_4X,
+            active_speed: SPEED_25_GBPS,
+            phys_state: LINK_UP,
+            link_layer: IBV_LINK_LAYER_ETHERNET as u8,
+            // IBV_QPF_GRH_REQUIRED
+            flags: 1,
+            ..Default::default()
+        }
+    }
+}
+
+/// An address vector, with its source looked up.
+#[derive(Clone, Copy, Default, FromBytes)]
+#[repr(C)]
+pub struct Route {
+    pub(crate) source: Gid,
+    pub(crate) destination: Gid,
+    pub(crate) flow_label: u32,
+    pub(crate) gid_type: u8,
+    gid_index: u8,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+    pub(crate) port_number: u8,
+    service_level: u8,
+    static_rate: u8,
+}
+
+impl Route {
+    pub(crate) fn attributes(&self) -> ibv_ah_attr {
+        ibv_ah_attr {
+            grh: ibv_global_route {
+                dgid: ibv_gid { raw: self.destination.0 },
+                flow_label: self.flow_label,
+                sgid_index: self.gid_index,
+                hop_limit: self.hop_limit,
+                traffic_class: self.traffic_class,
+            },
+            sl: self.service_level,
+            static_rate: self.static_rate,
+            is_global: (self.port_number != 0).into(),
+            port_num: self.port_number,
+            ..Default::default()
+        }
+    }
+}
+
+impl Fabric {
+    pub fn adapters(&self) -> impl Iterator<Item = (AdapterId, AdapterInfo)> {
+        (0..).map(AdapterId).map_while(|id| Some((id, self.adapter(id)?)))
+    }
+
+    #[inline(always)]
+    pub fn adapter(&self, id: AdapterId) -> Option<AdapterInfo> {
+        Some(self.root.adapters.get(usize::from(id.0))?.get()).filter(|info| info.port_count != 0)
+    }
+
+    /// Adds an adapter with empty ports.
+    pub fn add_adapter(&self, name: &str, guid: u64, port_count: u8) -> Option<AdapterId> {
+        let first_port = self.adapters().map(|(_, info)| u16::from(info.port_count)).sum();
+        self.root.ports.get(usize::from(first_port) + usize::from(port_count))?;
+        let mut info = AdapterInfo { guid, first_port, port_count, ..Default::default() };
+        info.name.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
+        let index = self.adapters().count();
+        self.root.adapters.get(index)?.set(info);
+        Some(AdapterId(index as u16))
+    }
+
+    #[inline(always)]
+    pub(crate) fn find_port(&self, adapter: AdapterId, number: u32) -> Option<&'static Port> {
+        let info =
+            self.adapter(adapter).filter(|info| (1..=info.port_count.into()).contains(&number))?;
+        self.root.ports.get(usize::from(info.first_port) + number as usize - 1)
+    }
+
+    pub fn port(&self, adapter: AdapterId, number: u32) -> Result<&'static Port, Refusal> {
+        self.find_port(adapter, number)
+            .ok_or_else(|| refusal!(EINVAL, "the adapter has no port {number}"))
+    }
+
+    /// Checks an address vector. Whether anyone has its destination shows only when it is used.
+    pub fn route(&self, adapter: AdapterId, vector: &ibv_ah_attr) -> Result<Route, Refusal> {
+        let (port_number, global) = (vector.port_num, &vector.grh);
+        let port = self.port(adapter, port_number.into())?;
+        require!(
+            vector.is_global != 0,
+            EINVAL,
+            "port {port_number} is Ethernet, so is_global must be set"
+        );
+        let gid_index = global.sgid_index;
+        let source = port
+            .gid(gid_index.into())
+            .ok_or_else(|| refusal!(EINVAL, "sgid_index {gid_index} is past the table"))?;
+        require!(
+            source.gid != Gid::default(),
+            ENODATA,
+            "GID {gid_index} of port {port_number} is empty"
+        );
+        let destination = Gid(global.dgid.bytes());
+        require!(destination != Gid::default(), EINVAL, "the destination GID is zero");
+        require!(
+            source.gid.is_ipv4() == destination.is_ipv4() || destination.ip().is_multicast(),
+            EINVAL,
+            "source {} and destination {} are of different IP versions",
+            source.gid.ip(),
+            destination.ip()
+        );
+        Ok(Route {
+            source: source.gid,
+            destination,
+            flow_label: global.flow_label & 0xf_ffff,
+            gid_type: source.gid_type as u8,
+            gid_index,
+            hop_limit: global.hop_limit,
+            traffic_class: global.traffic_class,
+            port_number,
+            service_level: vector.sl,
+            static_rate: vector.static_rate,
+        })
+    }
+}

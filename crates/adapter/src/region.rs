@@ -1,0 +1,316 @@
+//! Memory regions, and the checks that a key passes before its bytes are touched.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use softhca_abi::*;
+use softhca_shm::{Record, Word};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::memory::Extents;
+use crate::{Backing, Cause, DomainId, Extent, Fabric, ProcessId, Refusal, Sge, require};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Access: u32 {
+        const LOCAL_WRITE = IBV_ACCESS_LOCAL_WRITE;
+        const REMOTE_WRITE = IBV_ACCESS_REMOTE_WRITE;
+        const REMOTE_READ = IBV_ACCESS_REMOTE_READ;
+        const REMOTE_ATOMIC = IBV_ACCESS_REMOTE_ATOMIC;
+        const MW_BIND = IBV_ACCESS_MW_BIND;
+        const ZERO_BASED = IBV_ACCESS_ZERO_BASED;
+        const ON_DEMAND = IBV_ACCESS_ON_DEMAND;
+        const HUGETLB = IBV_ACCESS_HUGETLB;
+    }
+}
+
+impl Access {
+    /// Checks the flags of a registration.
+    pub fn for_region(flags: u32) -> Result<Self, Refusal> {
+        /// Hints, such as relaxed ordering, that an adapter may ignore.
+        const OPTIONAL: u32 = (1 << 30) - IBV_ACCESS_RELAXED_ORDERING;
+        let access = Self::from_bits_retain(flags & !OPTIONAL);
+        require!(Self::all().contains(access), EINVAL, "unknown access flags in {flags:#x}");
+        require!(
+            access.contains(Self::LOCAL_WRITE)
+                || !access.intersects(Self::REMOTE_WRITE | Self::REMOTE_ATOMIC),
+            EINVAL,
+            "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE"
+        );
+        require!(!access.contains(Self::ON_DEMAND), EOPNOTSUPP, "on-demand paging is not offered");
+        Ok(access)
+    }
+}
+
+/// A key is its region's slot, then this many random bits.
+const TAG_BITS: u32 = 12;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Keys {
+    pub local: u32,
+    pub remote: u32,
+}
+
+impl Keys {
+    /// Keys for `slot` that differ from each other and from its `previous` ones.
+    pub fn fresh(slot: u32, previous: Self, mut random: impl FnMut(Range<u32>) -> u32) -> Self {
+        // Leaving out the ends keeps a key that is off by one away from the next slot's.
+        let mut key = || slot << TAG_BITS | random(1..(1 << TAG_BITS) - 1);
+        loop {
+            let (local, remote) = (key(), key());
+            if local.abs_diff(remote) > 1 && local != previous.local && remote != previous.remote {
+                return Self { local, remote };
+            }
+        }
+    }
+
+    pub fn slot(self) -> u32 {
+        self.local >> TAG_BITS
+    }
+}
+
+#[derive(Clone, Copy, FromBytes)]
+#[repr(C)]
+pub struct RegionInfo {
+    /// The address by which work requests name its first byte.
+    pub iova: u64,
+    pub address: u64,
+    pub length: u64,
+    pub domain: DomainId,
+    pub backing: Backing,
+    pub access: u32,
+    pub process: ProcessId,
+}
+
+const LIVE: u32 = 1;
+/// Requests wait while the owner changes what is mapped.
+const PAUSED: u32 = 2;
+/// Being deregistered: only payloads that have already arrived may still land.
+const RETIRING: u32 = 4;
+const HOLED: u32 = 8;
+const PROTECTED: u32 = 16;
+/// Payloads for it may have been left in a completion entry or an inbox.
+const DEFERRED_INTO: u32 = 32;
+
+const PAGE_BITS: u32 = 12;
+
+/// The pages that are no longer mapped, counted from the region's first.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Hole {
+    first: u32,
+    last: u32,
+}
+
+#[derive(FromBytes)]
+#[repr(C, align(64))]
+pub struct Region {
+    keys: Word<Keys>,
+    hole: Word<Hole>,
+    info: Record<RegionInfo>,
+    flags: AtomicU32,
+}
+
+impl Region {
+    pub fn publish(&self, keys: Keys, info: RegionInfo) {
+        self.info.set(info);
+        self.keys.store(keys);
+        self.flags.store(LIVE, Release);
+    }
+
+    /// The keys that it has, or last had.
+    pub fn keys(&self) -> Keys {
+        self.keys.load()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.flags.load(Acquire) & LIVE != 0
+    }
+
+    pub fn begin_retiring(&self) {
+        self.flags.fetch_or(RETIRING, SeqCst);
+    }
+
+    pub fn clear(&self) {
+        self.flags.store(0, SeqCst);
+    }
+
+    pub fn pause(&self) {
+        self.flags.fetch_or(PAUSED, SeqCst);
+    }
+
+    pub fn resume(&self) {
+        self.flags.fetch_and(!PAUSED, SeqCst);
+    }
+
+    pub fn mark_protected(&self) {
+        self.flags.fetch_or(PROTECTED, SeqCst);
+    }
+
+    /// Puts the pages of `addresses`, and any between them and earlier ones, out of reach.
+    pub fn mark_gone(&self, addresses: Range<u64>) {
+        let info = self.info.get();
+        let (start, end) =
+            (addresses.start.max(info.address), addresses.end.min(info.address + info.length));
+        if start < end {
+            let mut hole = Hole::covering(&info, start, end - start);
+            if self.flags.load(Acquire) & HOLED != 0 {
+                let old = self.hole.load();
+                hole = Hole { first: hole.first.min(old.first), last: hole.last.max(old.last) };
+            }
+            self.hole.store(hole);
+            self.flags.fetch_or(HOLED, SeqCst);
+        }
+    }
+
+    pub fn may_have_deferred_payloads(&self) -> bool {
+        self.flags.load(Acquire) & DEFERRED_INTO != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_deferral(&self) {
+        if !self.may_have_deferred_payloads() {
+            self.flags.fetch_or(DEFERRED_INTO, SeqCst);
+        }
+    }
+}
+
+impl Hole {
+    fn covering(info: &RegionInfo, address: u64, length: u64) -> Self {
+        let page = |address: u64| ((address >> PAGE_BITS) - (info.address >> PAGE_BITS)) as u32;
+        Self { first: page(address), last: page(address + length - 1) }
+    }
+}
+
+/// Who presents a key, and for what.
+#[derive(Clone, Copy)]
+pub(crate) struct KeyUse {
+    pub process: ProcessId,
+    pub domain: DomainId,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Gather,
+    /// To store the result of a read or an atomic.
+    Result,
+    /// To take an arriving send.
+    Receive,
+    /// To place a send that has already arrived.
+    Scatter,
+    Remote(Access),
+}
+
+pub(crate) enum KeyError {
+    Paused,
+    Refused(Cause),
+}
+
+impl Fabric {
+    #[inline(always)]
+    pub fn region_in_slot(&self, slot: u32) -> &'static Region {
+        &self.root.regions[slot as usize % self.root.regions.len()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self, key: u32) -> &'static Region {
+        self.region_in_slot(key >> TAG_BITS)
+    }
+
+    /// Checks the key of a non-empty entry: that it exists, then its domain, rights and range.
+    #[inline(always)]
+    pub(crate) fn resolve(&self, user: KeyUse, entry: Sge) -> Result<Extent<'static>, KeyError> {
+        let Sge { address, length, key } = entry;
+        let region = self.region(key);
+        let (flags, keys) = (region.flags.load(Acquire), region.keys.load());
+        let (valid_key, needed) = match user.purpose {
+            Purpose::Gather => (keys.local, Access::empty()),
+            Purpose::Result | Purpose::Receive | Purpose::Scatter => {
+                (keys.local, Access::LOCAL_WRITE)
+            }
+            Purpose::Remote(access) => (keys.remote, access),
+        };
+        let flags =
+            if user.purpose == Purpose::Scatter { flags & !(RETIRING | PAUSED) } else { flags };
+        if key != valid_key || flags & (LIVE | RETIRING) != LIVE {
+            return Err(KeyError::Refused(Cause::UnknownKey { key }));
+        }
+        let info = region.info.get();
+        if info.process != user.process || info.domain != user.domain {
+            return Err(KeyError::Refused(Cause::KeyOfOtherDomain { key }));
+        }
+        if info.access & needed.bits() != needed.bits() {
+            return Err(KeyError::Refused(Cause::KeyLacksAccess {
+                key,
+                needed: needed.bits(),
+                granted: info.access,
+            }));
+        }
+        let offset = address.wrapping_sub(info.iova);
+        if offset > info.length || u64::from(length) > info.length - offset {
+            let (offset, region_length) = (offset as i64, info.length);
+            return Err(KeyError::Refused(Cause::OutsideRegion {
+                key,
+                offset,
+                length,
+                region_length,
+            }));
+        }
+        if user.purpose == Purpose::Receive {
+            region.note_deferral();
+        }
+        let extent = Extent::new(info.address + offset, length, info.backing);
+        if flags & (PAUSED | HOLED | PROTECTED) == 0 {
+            Ok(extent)
+        } else {
+            disturbed(region, flags, key, extent)
+        }
+    }
+
+    /// Checks entries until they hold `length` bytes, as hardware looks no further than the data
+    /// goes. Returns how many bytes they fall short by.
+    #[inline(always)]
+    pub(crate) fn resolve_list(
+        &self,
+        user: KeyUse,
+        entries: &[Record<Sge>],
+        mut length: u32,
+        extents: &mut Extents,
+    ) -> Result<u32, KeyError> {
+        for entry in entries.iter().take(extents.remaining_capacity()) {
+            let mut entry = entry.get();
+            entry.length = entry.length.min(length);
+            if entry.length != 0 {
+                extents.push(self.resolve(user, entry)?);
+                length -= entry.length;
+            }
+        }
+        Ok(length)
+    }
+}
+
+/// The rest of the check, for a region whose mapping has changed since it was registered.
+#[cold]
+fn disturbed(
+    region: &Region,
+    flags: u32,
+    key: u32,
+    extent: Extent<'static>,
+) -> Result<Extent<'static>, KeyError> {
+    let (hole, pages) = (
+        region.hole.load(),
+        Hole::covering(&region.info.get(), extent.address(), extent.length().into()),
+    );
+    if flags & PAUSED != 0 {
+        Err(KeyError::Paused)
+    } else if flags & HOLED != 0 && pages.first <= hole.last && hole.first <= pages.last {
+        Err(KeyError::Refused(Cause::MemoryGone { key, address: extent.address() }))
+    } else if flags & PROTECTED != 0 {
+        Ok(Extent::new(extent.address(), extent.length(), Backing::PROTECTED))
+    } else {
+        Ok(extent)
+    }
+}

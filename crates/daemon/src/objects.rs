@@ -1,0 +1,152 @@
+//! The numbers and memory of QPs, CQs and SRQs, and the key slots that processes lease.
+
+use std::collections::HashMap;
+
+use softhca_adapter::{
+    Cq, Fabric, INBOX_BYTES, Kind, ObjectId, ProcessId, Refusal, Spec, limits, refusal, require,
+};
+
+use crate::allocator::{Allocation, Allocator};
+
+/// The numbers below this are InfiniBand's special QPs, or look like mistakes.
+const FIRST_NUMBER: u32 = 0x11;
+const MOST_INBOXES: usize = 1024;
+
+pub struct Object {
+    pub spec: Spec,
+    pub process: ProcessId,
+    /// Its context, its queues and, for a CQ that has one, its inbox.
+    pub memory: Vec<Allocation>,
+}
+
+impl Object {
+    pub fn has_inbox(&self) -> bool {
+        self.memory.len() > 2
+    }
+}
+
+pub struct Objects {
+    pub allocator: Allocator,
+    by_id: HashMap<ObjectId, Object>,
+    counts: [u32; 3],
+    inboxes: usize,
+    last_number: u32,
+    free_leases: Vec<u32>,
+}
+
+fn limit(kind: Kind) -> (usize, u32) {
+    match kind {
+        Kind::Qp => (0, limits::QPS),
+        Kind::Cq => (1, limits::CQS),
+        Kind::Srq => (2, limits::SRQS),
+    }
+}
+
+impl Objects {
+    pub fn new(allocator: Allocator) -> Self {
+        // The first lease is never given, so that no small number is a key. Shuffling the rest
+        // makes every bit of a key random.
+        let mut free_leases: Vec<u32> = (0..limits::REGION_SLOTS as u32)
+            .step_by(limits::LEASE_SLOTS as usize)
+            .skip(1)
+            .collect();
+        fastrand::shuffle(&mut free_leases);
+        Self {
+            allocator,
+            by_id: HashMap::new(),
+            counts: [0; 3],
+            inboxes: 0,
+            last_number: FIRST_NUMBER - 1,
+            free_leases,
+        }
+    }
+
+    pub fn get(&self, id: ObjectId) -> Option<&Object> {
+        self.by_id.get(&id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = ObjectId> {
+        self.by_id.keys().copied()
+    }
+
+    pub fn create(
+        &mut self,
+        fabric: &Fabric,
+        process: ProcessId,
+        spec: Spec,
+    ) -> Result<ObjectId, Refusal> {
+        spec.check()?;
+        let (index, most) = limit(spec.kind());
+        require!(self.counts[index] < most, ENOMEM, "the fabric has {most} of that kind already");
+        let [context_bytes, queue_bytes] = spec.sizes();
+        let context = self.allocator.allocate(context_bytes)?;
+        let queues = self
+            .allocator
+            .allocate(queue_bytes)
+            .inspect_err(|_| self.allocator.release(&fabric.heap, context))?;
+        let id = self.next_number();
+        // The daemon may have to run the object, so it must be able to map it.
+        if fabric
+            .heap
+            .span(queues.block)
+            .and_then(|_| fabric.publish(id, process, spec, [context.block, queues.block]))
+            .is_none()
+        {
+            [context, queues]
+                .into_iter()
+                .for_each(|allocation| self.allocator.release(&fabric.heap, allocation));
+            return Err(refusal!(ENOMEM, "the daemon has no address space left"));
+        }
+        self.counts[index] += 1;
+        self.by_id.insert(id, Object { spec, process, memory: vec![context, queues] });
+        Ok(id)
+    }
+
+    /// Numbers go round, so that a stale one stays wrong for long. There are more than objects.
+    fn next_number(&mut self) -> ObjectId {
+        loop {
+            self.last_number = if self.last_number + 1 < limits::OBJECTS as u32 {
+                self.last_number + 1
+            } else {
+                FIRST_NUMBER
+            };
+            if !self.by_id.contains_key(&ObjectId(self.last_number)) {
+                return ObjectId(self.last_number);
+            }
+        }
+    }
+
+    /// Its memory is the caller's to release, once its last visitors have left.
+    pub fn remove(
+        &mut self,
+        fabric: &Fabric,
+        id: ObjectId,
+        has_owner_died: bool,
+    ) -> Option<Object> {
+        let object = self.by_id.remove(&id)?;
+        fabric.unpublish(id, has_owner_died);
+        self.counts[limit(object.spec.kind()).0] -= 1;
+        self.inboxes -= usize::from(object.has_inbox());
+        Some(object)
+    }
+
+    /// Without one, senders write to the receiver's memory directly.
+    pub fn give_inbox(&mut self, cq: &Cq) -> Option<()> {
+        let object = self.by_id.get_mut(&cq.id).filter(|_| self.inboxes < MOST_INBOXES)?;
+        let inbox = self.allocator.allocate(INBOX_BYTES).ok()?;
+        object.memory.push(inbox);
+        self.inboxes += 1;
+        cq.give_inbox(inbox.block);
+        Some(())
+    }
+
+    pub fn lease(&mut self) -> Result<u32, Refusal> {
+        self.free_leases.pop().ok_or_else(|| {
+            refusal!(ENOMEM, "the fabric's {} keys are all in use", limits::REGION_SLOTS)
+        })
+    }
+
+    pub fn end_leases(&mut self, leases: Vec<u32>) {
+        self.free_leases.extend(leases);
+    }
+}

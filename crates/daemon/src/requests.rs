@@ -1,0 +1,113 @@
+//! Answering what an attached process asks for.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::net::SendFlags;
+use serde::Serialize;
+use softhca_adapter::{ProcessId, Refusal, refusal};
+use softhca_driver::engine::now;
+use softhca_driver::protocol::{self, Reply, Request, enclosed};
+
+use crate::firmware::Firmware;
+
+/// The socket that a request came from.
+#[derive(Clone, Copy)]
+pub struct Asker<'a>(pub BorrowedFd<'a>);
+
+impl Asker<'_> {
+    /// A process waits for each answer, so there is room for it; if it has gone, that shows next.
+    fn reply<T: Serialize>(self, reply: Reply<T>, file: Option<BorrowedFd>) -> Result<(), Refusal> {
+        match protocol::send(self.0, &reply, file.as_slice(), SendFlags::DONTWAIT) {
+            Err(rustix::io::Errno::TOOMANYREFS) => {
+                Err(refusal!(EMFILE, "too many descriptors are in flight"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn answer(self, answer: impl Serialize) -> Result<(), Refusal> {
+        self.reply(Ok(answer), None)
+    }
+
+    pub fn answer_with(self, answer: impl Serialize, file: impl AsFd) -> Result<(), Refusal> {
+        self.reply(Ok(answer), Some(file.as_fd()))
+    }
+
+    pub fn refuse(self, refusal: &Refusal) {
+        let _ = self.reply::<()>(Err((refusal.errno(), refusal.to_string())), None);
+    }
+}
+
+impl Firmware {
+    /// Answers on success, and leaves a refusal for the caller to send.
+    pub fn serve(
+        &mut self,
+        asker: Asker,
+        process: ProcessId,
+        request: Request,
+        file: Option<OwnedFd>,
+    ) -> Result<(), Refusal> {
+        let (fabric, services) = (self.fabric(), self.services());
+        let member = self
+            .members
+            .get_mut(&process)
+            .ok_or_else(|| refusal!(ENODEV, "the process is not attached"))?;
+        match request {
+            Request::OpenChannel => {
+                let id = services.channels.borrow_mut().open(enclosed(file)?);
+                member.channels.insert(id);
+                asker.answer(id)
+            }
+            Request::CloseChannel(id) => {
+                if member.channels.remove(&id) {
+                    services.channels.borrow_mut().close(id);
+                }
+                asker.answer(())
+            }
+            Request::Create(spec) => {
+                let id = self.objects.create(fabric, process, spec)?;
+                member.objects.insert(id);
+                asker.answer(id)
+            }
+            Request::Destroy(id) => {
+                self.destroy(process, id);
+                asker.answer(())
+            }
+            Request::LeaseSlots => {
+                let first = self.objects.lease()?;
+                member.leases.push(first);
+                asker.answer(first)
+            }
+            Request::OpenWindow(place) => {
+                asker.answer(self.windows.open(fabric, process, place, enclosed(file)?)?)
+            }
+            Request::CloseWindow(id) => {
+                self.windows.close(id, now());
+                asker.answer(())
+            }
+            Request::FetchHeap => asker.answer_with((), &self.objects.allocator.file),
+            Request::FetchChannel(id) => asker.answer_with(
+                (),
+                services
+                    .channels
+                    .borrow()
+                    .pipe(id)
+                    .ok_or_else(|| refusal!(ENOENT, "the channel is closed"))?,
+            ),
+            Request::FetchMemory(id) => {
+                let memories = services.memories.borrow();
+                asker.answer_with(
+                    (),
+                    memories
+                        .get(&id)
+                        .and_then(|memory| memory.get())
+                        .ok_or_else(|| refusal!(ESRCH, "the process is gone"))?,
+                )
+            }
+            Request::FetchWindow(id) => {
+                self.windows.fetch(id).and_then(|(place, file)| asker.answer_with(place, file))
+            }
+            request => Err(refusal!(EPROTO, "{request:?} is out of turn")),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The event loop: connections, the lives of processes, and when to leave.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufWriter, Seek};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
+use rustix::net::{self, SocketFlags};
+use softhca_adapter::{Nanos, ProcessId, Refusal, refusal, require};
+use softhca_driver::Doing;
+use softhca_driver::engine::now;
+use softhca_driver::protocol::{self, Request, enclosed};
+
+use crate::firmware::Firmware;
+use crate::report::Report;
+use crate::requests::Asker;
+
+const LEAVES_AFTER: Nanos = 2_000_000_000;
+/// How often a process with no socket is checked for an exec.
+const ORPHAN_CHECK: Nanos = 100_000_000;
+
+enum Source {
+    Listener,
+    Signal,
+    Connection {
+        socket: OwnedFd,
+        process: Option<ProcessId>,
+    },
+    /// The end of a member, or of a process that only keeps the daemon running.
+    Exit {
+        pidfd: OwnedFd,
+        process: Option<ProcessId>,
+    },
+}
+
+impl Source {
+    fn file(&self) -> Option<&OwnedFd> {
+        match self {
+            Self::Connection { socket: file, .. } | Self::Exit { pidfd: file, .. } => Some(file),
+            Self::Listener | Self::Signal => None,
+        }
+    }
+
+    fn process(&self) -> Option<ProcessId> {
+        match self {
+            Self::Connection { process, .. } | Self::Exit { process, .. } => *process,
+            Self::Listener | Self::Signal => None,
+        }
+    }
+}
+
+pub struct Server {
+    firmware: Firmware,
+    build: String,
+    epoll: OwnedFd,
+    listener: OwnedFd,
+    _signals: UnixStream,
+    /// Given up for a moment when descriptors run out, so that a caller can be told.
+    spare: Option<OwnedFd>,
+    sources: HashMap<u64, Source>,
+    last_source: u64,
+    /// Processes that are alive although their socket has closed.
+    orphans: HashSet<ProcessId>,
+    stays: bool,
+    is_stopping: bool,
+}
+
+impl Server {
+    pub fn new(
+        listener: OwnedFd,
+        firmware: Firmware,
+        build: &str,
+        stays: bool,
+    ) -> io::Result<Self> {
+        let (signals, signaller) = UnixStream::pair()?;
+        for signal in [libc::SIGTERM, libc::SIGINT] {
+            signal_hook::low_level::pipe::register(signal, signaller.try_clone()?)?;
+        }
+        rustix::io::ioctl_fionbio(&listener, true)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &listener, EventData::new_u64(0), EventFlags::IN)?;
+        epoll::add(&epoll, &signals, EventData::new_u64(1), EventFlags::IN)?;
+        Ok(Self {
+            firmware,
+            build: build.to_owned(),
+            spare: Some(listener.try_clone()?),
+            epoll,
+            listener,
+            _signals: signals,
+            sources: HashMap::from([(0, Source::Listener), (1, Source::Signal)]),
+            last_source: 1,
+            orphans: HashSet::new(),
+            stays,
+            is_stopping: false,
+        })
+    }
+
+    pub fn run(&mut self) -> io::Result<()> {
+        let (mut events, mut busy_at, mut orphans_checked_at) = (Vec::with_capacity(256), now(), 0);
+        while !self.is_stopping {
+            if !self.orphans.is_empty() && now() >= orphans_checked_at + ORPHAN_CHECK {
+                orphans_checked_at = now();
+                std::mem::take(&mut self.orphans)
+                    .into_iter()
+                    .for_each(|process| self.lose_socket(process));
+            }
+            let is_idle =
+                !self.stays && self.sources.len() == 2 && self.firmware.members.is_empty();
+            if is_idle && now() >= busy_at + LEAVES_AFTER {
+                return Ok(());
+            }
+            let orphan_check =
+                (!self.orphans.is_empty()).then_some(orphans_checked_at + ORPHAN_CHECK);
+            let due =
+                [self.firmware.work(), orphan_check, is_idle.then_some(busy_at + LEAVES_AFTER)]
+                    .into_iter()
+                    .flatten()
+                    .min();
+            let timeout =
+                due.and_then(|due| Duration::from_nanos(due.saturating_sub(now())).try_into().ok());
+            match epoll::wait(&self.epoll, spare_capacity(&mut events), timeout.as_ref()) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+            if !is_idle || !events.is_empty() {
+                busy_at = now();
+            }
+            events.drain(..).for_each(|event| self.react(event.data.u64()));
+        }
+        self.firmware.shut_down();
+        Ok(())
+    }
+
+    fn watch(&mut self, source: Source) -> Result<(), Refusal> {
+        self.last_source += 1;
+        if let Some(file) = source.file() {
+            epoll::add(&self.epoll, file, EventData::new_u64(self.last_source), EventFlags::IN)
+                .doing("watch a descriptor")?;
+        }
+        self.sources.insert(self.last_source, source);
+        Ok(())
+    }
+
+    /// Closing is not enough: epoll watches on while the sender's copy of a pidfd is open.
+    fn forget(&mut self, key: u64) {
+        if let Some(file) = self.sources.remove(&key).as_ref().and_then(Source::file) {
+            let _ = epoll::delete(&self.epoll, file);
+        }
+    }
+
+    fn react(&mut self, key: u64) {
+        match self.sources.get(&key) {
+            Some(Source::Listener) => self.accept(),
+            Some(Source::Signal) => self.is_stopping = true,
+            Some(Source::Exit { process: Some(process), .. }) => self.bury(*process),
+            Some(Source::Connection { .. }) => self.converse(key),
+            Some(Source::Exit { process: None, .. }) => self.forget(key),
+            None => {}
+        }
+    }
+
+    fn accept(&mut self) {
+        let accept = |listener: &OwnedFd| {
+            net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
+        };
+        let socket = match accept(&self.listener) {
+            Ok(socket) => socket,
+            Err(Errno::MFILE | Errno::NFILE) => {
+                self.spare = None;
+                if let Ok(socket) = accept(&self.listener) {
+                    Asker(socket.as_fd()).refuse(&refusal!(
+                        EMFILE,
+                        "the daemon has no file descriptor left; raise `ulimit -Hn`"
+                    ));
+                }
+                self.spare = self.listener.try_clone().ok();
+                return;
+            }
+            Err(_) => return,
+        };
+        if net::sockopt::socket_peercred(&socket)
+            .is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+        {
+            let _ = self.watch(Source::Connection { socket, process: None });
+        }
+    }
+
+    fn converse(&mut self, key: u64) {
+        let Some(Source::Connection { socket, mut process }) = self.sources.remove(&key) else {
+            return;
+        };
+        match protocol::receive(&socket) {
+            Ok((request, files)) => {
+                let asker = Asker(socket.as_fd());
+                if let Err(refusal) = self.serve(asker, &mut process, request, files) {
+                    asker.refuse(&refusal);
+                }
+            }
+            Err(Errno::AGAIN) => {}
+            Err(_) => return process.into_iter().for_each(|process| self.lose_socket(process)),
+        }
+        self.sources.insert(key, Source::Connection { socket, process });
+    }
+
+    fn serve(
+        &mut self,
+        asker: Asker,
+        process: &mut Option<ProcessId>,
+        request: Request,
+        files: Vec<OwnedFd>,
+    ) -> Result<(), Refusal> {
+        let mut files = files.into_iter();
+        match (request, *process) {
+            (Request::Wake, _) => return Ok(()),
+            (Request::Build, _) => return asker.answer(&self.build),
+            (Request::Status, _) => {
+                return asker.answer_with((), self.report().doing("write the report")?);
+            }
+            (Request::Down, _) => self.is_stopping = true,
+            (Request::Stay, _) => self.stays = true,
+            (Request::Hold, _) => {
+                self.watch(Source::Exit { pidfd: enclosed(files.next())?, process: None })?
+            }
+            (Request::Attach(info), None) => {
+                let id =
+                    self.firmware.admit(info, enclosed(files.next())?, enclosed(files.next())?)?;
+                *process = Some(id);
+                if let Some(pidfd) = files.next() {
+                    self.watch(Source::Exit { pidfd, process: Some(id) })?;
+                }
+                return asker.answer(id);
+            }
+            (Request::Resume { process: id, token }, None) => {
+                let is_known =
+                    self.firmware.members.get(&id).is_some_and(|member| member.info.token == token);
+                require!(is_known, ENODEV, "the daemon that this process was attached to is gone");
+                self.orphans.remove(&id);
+                *process = Some(id);
+            }
+            (request, process) => {
+                return self.firmware.serve(
+                    asker,
+                    process.unwrap_or_default(),
+                    request,
+                    files.next(),
+                );
+            }
+        }
+        asker.answer(())
+    }
+
+    fn report(&self) -> io::Result<File> {
+        let mut writer = BufWriter::new(File::from(memfd_create("status", MemfdFlags::CLOEXEC)?));
+        serde_json::to_writer(&mut writer, &Report::of(&self.firmware, self.stays))?;
+        let mut file = writer.into_inner()?;
+        file.rewind().map(|()| file)
+    }
+
+    /// An exit or an exec closes the socket, but so can a program that goes on using its queues.
+    fn lose_socket(&mut self, process: ProcessId) {
+        if self.firmware.is_alive(process) {
+            self.orphans.insert(process);
+        } else {
+            self.bury(process);
+        }
+    }
+
+    fn bury(&mut self, process: ProcessId) {
+        // A child that inherited the socket can keep it open, and must not speak for the next owner.
+        let keys: Vec<u64> = self
+            .sources
+            .iter()
+            .filter(|(_, source)| source.process() == Some(process))
+            .map(|(key, _)| *key)
+            .collect();
+        keys.into_iter().for_each(|key| self.forget(key));
+        self.orphans.remove(&process);
+        self.firmware.bury(process);
+    }
+}

@@ -1,0 +1,228 @@
+//! A program's membership of a fabric, and each of its threads' place in it.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::{Mutex, Once};
+use std::{env, ptr};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{PTracer, PidfdFlags, getpid, pidfd_open, set_ptracer};
+use softhca_adapter::{
+    Copier, CopierId, Cq, Fabric, Host, ObjectId, ProcessId, ProcessInfo, Refusal, Ways, limits,
+    refusal, require,
+};
+
+use super::backlog::Backlog;
+use super::link::Link;
+use super::regions::Regions;
+use super::token::{Current, Token, after_fork};
+use super::watch::Watch;
+use crate::engine::{Engine, Memo, Reach, ways_from_environment};
+use crate::protocol::{self, Request};
+use crate::{Descriptor, Doing, EXECUTABLE_VARIABLE, Home, locked};
+
+pub type ProgramEngine<'a> = Engine<'a, &'static Link>;
+
+static CURRENT: Current<Attachment> = Current::none();
+
+/// Which fabric to join, and how.
+pub struct Settings {
+    pub home: Home,
+    ways: Ways,
+    executable: PathBuf,
+    build: String,
+}
+
+impl Settings {
+    /// `build` names this library's build.
+    pub fn from_environment(build: String) -> Result<Self, Refusal> {
+        let executable =
+            env::var_os(EXECUTABLE_VARIABLE).map_or_else(|| "softhca".into(), PathBuf::from);
+        Ok(Self { home: Home::find()?, ways: ways_from_environment()?, executable, build })
+    }
+}
+
+pub struct Attachment {
+    token: Token,
+    pub(super) reach: Reach<&'static Link>,
+    pub(super) backlog: Backlog,
+    pub(super) regions: Regions,
+    pub(super) watch: Watch,
+    pub(super) cqs: Mutex<BTreeMap<ObjectId, Cq>>,
+}
+
+#[derive(Clone, Copy)]
+struct Seat {
+    attachment: &'static Attachment,
+    copier_id: CopierId,
+    copier: &'static Copier,
+}
+
+struct Thread {
+    seat: Cell<Option<Seat>>,
+    memo: Memo,
+}
+
+/// Gives the thread's seat back when it ends.
+struct Departure;
+
+thread_local! {
+    static THREAD: Thread = const { Thread { seat: Cell::new(None), memo: Memo::new() } };
+    static DEPARTURE: Departure = const { Departure };
+}
+
+impl Drop for Departure {
+    fn drop(&mut self) {
+        THREAD.with(Thread::leave_seat);
+    }
+}
+
+impl Thread {
+    fn leave_seat(&self) {
+        if let Some(seat) = self.seat.take().filter(|seat| !seat.attachment.is_inherited()) {
+            seat.copier.release();
+        }
+    }
+}
+
+extern "C" fn disown_in_child() {
+    if let Some(attachment) = CURRENT.get() {
+        attachment.token.erase();
+        attachment.link().close_inherited();
+    }
+}
+
+impl Attachment {
+    /// This process's attachment, if it has one.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        CURRENT.get().filter(|attachment| !attachment.is_inherited())
+    }
+
+    /// Attaches to the fabric if need be.
+    pub fn ensure(settings: &'static Settings) -> Result<&'static Self, Refusal> {
+        static FORK_HANDLER: Once = Once::new();
+        FORK_HANDLER.call_once(|| after_fork(disown_in_child));
+        loop {
+            let old = CURRENT.get();
+            if let Some(current) = old.filter(|old| !old.is_inherited()) {
+                return Ok(current);
+            }
+            // No lock, as a fork could leave one held. The loser of a race withdraws.
+            let new = Self::attach(settings)?;
+            if !CURRENT.replace(old, new) {
+                new.token.erase();
+                new.link().close_inherited();
+            }
+        }
+    }
+
+    fn attach(settings: &'static Settings) -> Result<&'static Self, Refusal> {
+        let Settings { home, ways, executable, build } = settings;
+        let socket = home.connect_or_start(executable, build)?;
+        let open = |path: &str, flags: OFlags| {
+            rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())
+                .doing(format_args!("open {path}"))
+        };
+        let (directory, memory) =
+            (open("/proc/self", OFlags::PATH)?, open("/proc/self/mem", OFlags::RDWR)?);
+        let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).ok();
+        // Under Yama, peers may use `process_vm_writev` only with this. Without Yama it fails.
+        let _ = set_ptracer(PTracer::Any);
+
+        let token = Token::new().doing("map a page")?;
+        let info = ProcessInfo {
+            token: token.value(),
+            token_address: token.address(),
+            pid: getpid().as_raw_pid() as u32,
+        };
+        let files: Vec<BorrowedFd> = [Some(&directory), Some(&memory), pidfd.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(AsFd::as_fd)
+            .collect();
+        let (process, _) = protocol::call::<ProcessId>(&socket, &Request::Attach(info), &files)?;
+        drop((directory, memory, pidfd));
+        let socket = Descriptor::new(socket).doing("keep the daemon's socket")?;
+        let link: &'static Link =
+            Box::leak(Box::new(Link::new(home, socket, process, token.value())));
+        let heap_file = || {
+            link.fetch(&Request::FetchHeap)
+                .map_err(|refusal| Errno::from_raw_os_error(refusal.errno()))
+        };
+        let fabric =
+            Fabric::open(Box::new(heap_file)).doing("map the fabric").inspect_err(|_| {
+                token.erase();
+                link.close_inherited();
+            })?;
+        Ok(Box::leak(Box::new(Self {
+            token,
+            reach: Reach::new(fabric, process, *ways, link),
+            backlog: Backlog::default(),
+            regions: Regions::new(token.value()),
+            watch: Watch::default(),
+            cqs: Mutex::default(),
+        })))
+    }
+
+    /// Whether this is the attachment of a parent, seen from its forked child.
+    #[inline(always)]
+    pub fn is_inherited(&self) -> bool {
+        self.token.value() == 0
+    }
+
+    #[inline(always)]
+    pub fn fabric(&self) -> &'static Fabric {
+        self.reach.fabric
+    }
+
+    pub(super) fn link(&self) -> &'static Link {
+        self.reach.services
+    }
+
+    /// Lends the adapter this thread.
+    #[inline(always)]
+    pub fn drive<R>(&'static self, work: impl FnOnce(&ProgramEngine) -> R) -> Result<R, Refusal> {
+        require!(
+            !self.is_inherited(),
+            EPERM,
+            "the object belongs to the parent process; create another in this child"
+        );
+        THREAD.with(|thread| {
+            let seat = match thread.seat.get() {
+                Some(seat) if ptr::eq(seat.attachment, self) => seat,
+                _ => self.take_seat(thread)?,
+            };
+            Ok(work(&Engine {
+                reach: &self.reach,
+                memo: &thread.memo,
+                copier_id: seat.copier_id,
+                copier: seat.copier,
+            }))
+        })
+    }
+
+    #[cold]
+    fn take_seat(&'static self, thread: &Thread) -> Result<Seat, Refusal> {
+        thread.leave_seat();
+        let claimed = self
+            .fabric()
+            .claim_copier(self.reach.process, rustix::thread::gettid().as_raw_pid() as u32);
+        let (copier_id, copier) = claimed.ok_or_else(|| {
+            refusal!(ENOMEM, "{} threads use the fabric already", limits::COPIERS)
+        })?;
+        // This fails in a thread that is already ending. Its seat then comes free with the process.
+        let _ = DEPARTURE.try_with(|_| {});
+        let seat = Seat { attachment: self, copier_id, copier };
+        thread.seat.set(Some(seat));
+        Ok(seat)
+    }
+
+    /// Places every payload that has arrived in this process and still waits for a poll.
+    pub(super) fn place_arrivals(&self, host: &impl Host) {
+        locked(&self.cqs).values().for_each(|cq| cq.place_arrivals(host));
+    }
+}

@@ -1,0 +1,116 @@
+//! Polling, in its plain and its extended form.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use softhca_abi::*;
+
+use super::objects::object;
+use crate::boundary::{Returned, fast, or_minus_one};
+use crate::sanitizers::{self, ADAPTER, Rendezvous};
+
+/// # Safety
+/// `cq` is live, and `completions` has room for `most`.
+#[inline(always)]
+unsafe fn take(cq: *mut ibv_cq, most: usize, completions: *mut ibv_wc) -> Returned<usize> {
+    // SAFETY: the caller's promise.
+    let count = fast(|| unsafe {
+        object(cq)
+            .ours
+            .queue
+            .poll(most, |index, completion| completions.add(index).write(completion))
+    })?;
+    if count != 0 {
+        sanitizers::acquire(ADAPTER);
+    }
+    Ok(count)
+}
+
+pub unsafe extern "C" fn poll(cq: *mut ibv_cq, most: c_int, completions: *mut ibv_wc) -> c_int {
+    // SAFETY: the program passes a live CQ and room for that many.
+    or_minus_one(unsafe { take(cq, most.max(0) as usize, completions) }.map(|count| count as c_int))
+}
+
+/// The state between `ibv_start_poll` and `ibv_end_poll`, which one thread has at a time.
+#[derive(Default)]
+pub struct Batch {
+    is_open: AtomicBool,
+    current: Cell<ibv_wc>,
+}
+
+/// # Safety
+/// `cq` is live.
+#[inline(always)]
+unsafe fn batch<'a>(cq: *mut ibv_cq_ex) -> &'a Batch {
+    // SAFETY: the caller's promise.
+    &unsafe { object(cq.cast::<ibv_cq>()) }.ours.batch
+}
+
+unsafe extern "C" fn start(cq: *mut ibv_cq_ex, attributes: *mut ibv_poll_cq_attr) -> c_int {
+    // SAFETY: the program passes a live CQ, and attributes or null.
+    unsafe {
+        if attributes.as_ref().is_some_and(|attributes| attributes.comp_mask != 0) {
+            return libc::EINVAL;
+        }
+        while batch(cq).is_open.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+        sanitizers::acquire(Rendezvous::of(cq));
+        let errno = next(cq);
+        if errno != 0 {
+            end(cq);
+        }
+        errno
+    }
+}
+
+unsafe extern "C" fn next(cq: *mut ibv_cq_ex) -> c_int {
+    // SAFETY: the program passes a live CQ, whose batch this thread has open.
+    unsafe {
+        let current = &batch(cq).current;
+        match take(cq.cast(), 1, current.as_ptr()) {
+            Ok(0) => libc::ENOENT,
+            Ok(_) => {
+                ibv_wc { wr_id: (*cq).wr_id, status: (*cq).status, .. } = current.get();
+                0
+            }
+            Err(errno) => errno,
+        }
+    }
+}
+
+unsafe extern "C" fn end(cq: *mut ibv_cq_ex) {
+    sanitizers::release(Rendezvous::of(cq));
+    // SAFETY: the program passes a live CQ.
+    unsafe { batch(cq) }.is_open.store(false, Release);
+}
+
+pub fn extended_functions() -> ibv_cq_ex {
+    macro_rules! reader {
+        ($($field:ident).+ as $type:ty) => {{
+            unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
+                // SAFETY: the program passes a live CQ, whose batch this thread has open.
+                unsafe { <$type>::from(batch(cq).current.get().$($field).+) }
+            }
+            Some(read)
+        }};
+    }
+    ibv_cq_ex {
+        start_poll: Some(start),
+        next_poll: Some(next),
+        end_poll: Some(end),
+        read_opcode: reader!(opcode as ibv_wc_opcode),
+        read_vendor_err: reader!(vendor_err as u32),
+        read_byte_len: reader!(byte_len as u32),
+        read_imm_data: reader!(__bindgen_anon_1.imm_data as u32),
+        read_qp_num: reader!(qp_num as u32),
+        read_src_qp: reader!(src_qp as u32),
+        read_wc_flags: reader!(wc_flags as u32),
+        read_slid: reader!(slid as u32),
+        read_sl: reader!(sl as u8),
+        read_dlid_path_bits: reader!(dlid_path_bits as u8),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,144 @@
+//! `ibv_wr_*`: requests built call by call, and posted all together or not at all.
+
+use std::cell::UnsafeCell;
+use std::ffi::{c_int, c_void};
+
+use softhca_abi::*;
+use softhca_adapter::{Opcode, Operation, Qp, Refusal, SendBatch, Sge, refusal};
+
+use super::objects::{object, optional};
+use super::post::{entries, items, send_flags};
+use super::queue_pair::Queues;
+use crate::boundary::{Returned, fast, zero_or_errno};
+use crate::sanitizers::{self, ADAPTER, Rendezvous};
+
+/// The open batch, and the first error in it. The batch holds the QP's lock, which covers this.
+#[derive(Default)]
+pub struct Builder(UnsafeCell<Option<(SendBatch, Returned<()>)>>);
+
+/// # Safety
+/// `qp` is live.
+#[inline(always)]
+unsafe fn queues<'a>(qp: *mut ibv_qp_ex) -> &'a Queues {
+    // SAFETY: the caller's promise.
+    &unsafe { object(qp.cast::<ibv_qp>()) }.ours
+}
+
+/// Takes one step of building, unless an earlier one failed.
+///
+/// # Safety
+/// `qp` is live, and this thread has started a batch on it.
+#[inline(always)]
+unsafe fn build(qp: *mut ibv_qp_ex, step: impl FnOnce(&mut SendBatch, &Qp) -> Result<(), Refusal>) {
+    // SAFETY: the caller's promise.
+    let (queues, open) = unsafe { (queues(qp), &mut *queues(qp).builder.0.get()) };
+    if let Some((batch, result @ Ok(()))) = open
+        && let Err(errno) = fast(|| step(batch, &queues.pair.qp))
+    {
+        *result = Err(errno);
+    }
+}
+
+unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
+    // SAFETY: the program passes a live QP, and the new batch holds its lock.
+    unsafe {
+        if let Ok(batch) = fast(|| queues(qp).pair.begin_sends()) {
+            queues(qp).builder.0.get().write(Some((batch, Ok(()))));
+            sanitizers::acquire(Rendezvous::of(qp));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`build`].
+#[inline(always)]
+unsafe fn take_batch(qp: *mut ibv_qp_ex) -> Option<(SendBatch, Returned<()>)> {
+    sanitizers::release(Rendezvous::of(qp));
+    // SAFETY: the caller's promise.
+    unsafe { (*queues(qp).builder.0.get()).take() }
+}
+
+unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
+    sanitizers::release(ADAPTER);
+    // SAFETY: the program passes a live QP on which it has started a batch.
+    let (pair, open) = unsafe { (&queues(qp).pair, take_batch(qp)) };
+    zero_or_errno(open.ok_or(libc::EIO).and_then(|(mut batch, built)| {
+        built?;
+        fast(|| batch.close(&pair.qp).and_then(|()| pair.commit_sends(batch)))
+    }))
+}
+
+unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
+    // SAFETY: the program passes a live QP on which it has started a batch.
+    drop(unsafe { take_batch(qp) });
+}
+
+/// A function of the table that takes one step.
+macro_rules! step {
+    (|$batch:pat_param, $own:pat_param, $qp:ident $(, $argument:ident: $type:ty)*| $body:expr) => {{
+        unsafe extern "C" fn step($qp: *mut ibv_qp_ex $(, $argument: $type)*) {
+            // SAFETY: the program passes a live QP on which it has started a batch, and arguments
+            // that are valid as `ibv_wr_post(3)` describes them.
+            unsafe { build($qp, |$batch, $own| $body) }
+        }
+        Some(step)
+    }};
+}
+
+/// One that starts a request. Its arguments are named after the operation's fields.
+macro_rules! operation {
+    ($opcode:ident $(, $field:ident: $type:ty)*) => {
+        step!(|batch, own, qp $(, $field: $type)*| {
+            batch.open(own, (*qp).wr_id, Opcode::$opcode, send_flags((*qp).wr_flags)?, Operation { $($field,)* ..Operation::default() })
+        })
+    };
+}
+
+macro_rules! not_offered {
+    ($($argument:ident: $type:ty),*) => {
+        step!(|_, _, qp $(, $argument: $type)*| Err(refusal!(EOPNOTSUPP, "the operation is not offered")))
+    };
+}
+
+pub fn functions() -> ibv_qp_ex {
+    ibv_qp_ex {
+        wr_start: Some(start),
+        wr_complete: Some(complete),
+        wr_abort: Some(abort),
+        wr_send: operation!(Send),
+        wr_send_imm: operation!(SendWithImmediate, immediate: u32),
+        wr_rdma_write: operation!(Write, remote_key: u32, remote_address: u64),
+        wr_rdma_write_imm: operation!(WriteWithImmediate, remote_key: u32, remote_address: u64, immediate: u32),
+        wr_rdma_read: operation!(Read, remote_key: u32, remote_address: u64),
+        wr_atomic_cmp_swp: operation!(CompareAndSwap, remote_key: u32, remote_address: u64, compare_or_add: u64, swap: u64),
+        wr_atomic_fetch_add: operation!(FetchAndAdd, remote_key: u32, remote_address: u64, compare_or_add: u64),
+        wr_set_sge: step!(|batch, own, qp, key: u32, address: u64, length: u32| batch
+            .set_entries(own, &[Sge { address, length, key }])),
+        wr_set_sge_list: step!(|batch, own, qp, count: usize, list: *const ibv_sge| batch
+            .set_entries(own, entries(list, count))),
+        wr_set_inline_data: step!(|batch, own, qp, data: *mut c_void, length: usize| {
+            batch.set_inline(own, [(length, || items(data.cast(), length))].into_iter())
+        }),
+        wr_set_inline_data_list: step!(
+            |batch, own, qp, count: usize, list: *const ibv_data_buf| {
+                batch.set_inline(
+                    own,
+                    items(list, count)
+                        .iter()
+                        .map(|data| (data.length, || items(data.addr.cast(), data.length))),
+                )
+            }
+        ),
+        wr_set_ud_addr: step!(|batch, _, qp, handle: *mut ibv_ah, peer: u32, qkey: u32| {
+            optional(handle)
+                .map_or(Ok(()), |handle| batch.set_destination(handle.ours.destination(peer, qkey)))
+        }),
+        wr_bind_mw: not_offered!(_window: *mut ibv_mw, _key: u32, _info: *const ibv_mw_bind_info),
+        wr_local_inv: not_offered!(_key: u32),
+        wr_send_inv: not_offered!(_key: u32),
+        wr_send_tso: not_offered!(_header: *mut c_void, _length: u16, _segment: u16),
+        wr_set_xrc_srqn: not_offered!(_srq: u32),
+        wr_atomic_write: not_offered!(_key: u32, _address: u64, _value: *const c_void),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,304 @@
+//! A ring of fixed-size entries with many producers and one consumer.
+//!
+//! A producer claims a slot, fills it and publishes it. If it stalls in between, the consumer
+//! evicts the claim and moves on. The slot then stays out of use until its owner has finished
+//! writing to it or is known to be dead, so nobody ever reads a torn entry.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::sync::{
+    Acquire, AtomicU32, Relaxed, Release, SeqCst, fence_after_rmw, prefetch_to_read,
+    prefetch_to_write,
+};
+use crate::{Line, Owner, Record, Word};
+
+/// Slots beyond the ring's limit, so that evicted ones cost it no capacity.
+const SPARE_SLOTS: u32 = 8;
+/// How far ahead of its claim a producer fetches, so that a later claim finds its line at hand.
+const CLAIM_AHEAD: u32 = 6;
+/// How often the consumer looks at a claimed slot before it evicts the claim.
+const PATIENCE: usize = if cfg!(loom) { 0 } else { 200 };
+
+const VOID: u16 = 0;
+const CLAIMED: u16 = 1;
+const READY: u16 = 2;
+const EVICTED: u16 = 3;
+
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Stamp {
+    /// Positions count from one, so a zeroed slot is older than any.
+    position: u32,
+    owner: u16,
+    state: u16,
+}
+
+#[cfg_attr(not(loom), derive(FromBytes))]
+#[derive(Default)]
+#[repr(C, align(64))]
+pub struct Slot<T> {
+    stamp: Word<Stamp>,
+    entry: Record<T>,
+}
+
+#[cfg_attr(not(loom), derive(FromBytes))]
+#[derive(Default)]
+#[repr(C)]
+struct Producers {
+    /// At or before the last claimed position.
+    claimed_hint: AtomicU32,
+    consumed_seen: AtomicU32,
+}
+
+#[cfg_attr(not(loom), derive(FromBytes))]
+#[derive(Default)]
+#[repr(C)]
+struct Consumer {
+    consumed: AtomicU32,
+    evictions: AtomicU32,
+}
+
+#[cfg_attr(not(loom), derive(FromBytes))]
+#[derive(Default)]
+#[repr(C)]
+pub struct RingCursors {
+    producers: Line<Producers>,
+    consumer: Line<Consumer>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Full;
+
+#[derive(Clone, Copy)]
+pub struct Ring<'a, T> {
+    cursors: &'a RingCursors,
+    slots: &'a [Slot<T>],
+    limit: u32,
+}
+
+#[inline(always)]
+fn distance(later: u32, earlier: u32) -> i32 {
+    later.wrapping_sub(earlier) as i32
+}
+
+impl<'a, T: FromBytes + Copy> Ring<'a, T> {
+    /// The number of slots for a ring that holds `limit` entries.
+    #[inline(always)]
+    pub fn slots_for(limit: u32) -> usize {
+        (limit as usize + SPARE_SLOTS as usize).next_power_of_two()
+    }
+
+    /// The number of `slots` must be a power of two.
+    #[inline(always)]
+    pub fn new(cursors: &'a RingCursors, slots: &'a [Slot<T>], limit: u32) -> Self {
+        Self { cursors, slots, limit }
+    }
+
+    #[inline(always)]
+    fn slot(&self, position: u32) -> &'a Slot<T> {
+        &self.slots[position as usize & (self.slots.len() - 1)]
+    }
+
+    /// Claiming is also a full fence.
+    #[inline(always)]
+    pub fn claim(&self, owner: Owner) -> Result<Claim<'a, T>, Full> {
+        let producers = &self.cursors.producers;
+        let mut position = producers.claimed_hint.load(Relaxed).wrapping_add(1);
+        loop {
+            let slot = self.slot(position);
+            let mut seen = slot.stamp.load();
+            if distance(seen.position, position) >= 0 {
+                position = seen.position.wrapping_add(1);
+                continue;
+            }
+            if distance(position, producers.consumed_seen.load(Acquire)) > self.limit as i32 {
+                self.check_room(position)?;
+            }
+            if seen.state == CLAIMED {
+                // There is room, so the consumer has dealt with the claim since we looked.
+                seen = slot.stamp.load();
+                if distance(seen.position, position) >= 0 {
+                    continue;
+                }
+            }
+            if seen.state == EVICTED {
+                slot.stamp.replace(seen, Stamp { position, ..seen });
+                continue;
+            }
+            let stamp = Stamp { position, owner: owner.get(), state: CLAIMED };
+            if slot.stamp.replace(seen, stamp) {
+                fence_after_rmw();
+                producers.claimed_hint.store(position, Relaxed);
+                return Ok(Claim { slot, stamp });
+            }
+        }
+    }
+
+    /// For a producer that has just published: readies the slot that it will soon claim.
+    #[inline(always)]
+    pub fn prepare_to_claim(&self) {
+        let claimed = self.cursors.producers.claimed_hint.load(Relaxed);
+        prefetch_to_write(self.slot(claimed.wrapping_add(CLAIM_AHEAD)));
+    }
+
+    fn check_room(&self, position: u32) -> Result<(), Full> {
+        let consumed = self.cursors.consumer.consumed.load(Acquire);
+        let span = distance(position, consumed);
+        if span <= self.limit as i32 {
+            self.cursors.producers.consumed_seen.store(consumed, Release);
+            return Ok(());
+        }
+        let is_entry = |stamp: &Stamp| matches!(stamp.state, CLAIMED | READY);
+        let entries =
+            self.stamps().take(span as usize - 1).filter(|(_, stamp)| is_entry(stamp)).count();
+        if span as usize > self.slots.len() || entries >= self.limit as usize {
+            Err(Full)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The slots from the consumer's position up to the last claim.
+    fn stamps(&self) -> impl Iterator<Item = (&'a Slot<T>, Stamp)> + use<'a, T> {
+        let ring = *self;
+        let consumed = self.cursors.consumer.consumed.load(Acquire);
+        (1..=self.slots.len() as u32).map_while(move |ahead| {
+            let position = consumed.wrapping_add(ahead);
+            let stamp = ring.slot(position).stamp.load();
+            (distance(stamp.position, position) >= 0).then_some((ring.slot(position), stamp))
+        })
+    }
+
+    /// Whether the consumer has nothing to look at. Needs no exclusion.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        let position = self.cursors.consumer.consumed.load(Relaxed).wrapping_add(1);
+        distance(self.slot(position).stamp.load().position, position) < 0
+    }
+
+    /// For the consumer: the oldest entry, which stays until [`Self::pop`].
+    #[inline(always)]
+    pub fn front(&self) -> Option<&'a Record<T>> {
+        loop {
+            let position = self.cursors.consumer.consumed.load(Relaxed).wrapping_add(1);
+            let slot = self.slot(position);
+            let stamp = slot.stamp.load();
+            match stamp.state {
+                _ if distance(stamp.position, position) < 0 => return None,
+                READY => return Some(&slot.entry),
+                CLAIMED => self.outwait(stamp)?,
+                _ => self.pop(),
+            }
+        }
+    }
+
+    /// Waits briefly for a claim that holds up later entries, then evicts it.
+    #[cold]
+    fn outwait(&self, claim: Stamp) -> Option<()> {
+        let next = claim.position.wrapping_add(1);
+        if distance(self.slot(next).stamp.load().position, next) < 0 {
+            return None;
+        }
+        let slot = self.slot(claim.position);
+        for _ in 0..PATIENCE {
+            if slot.stamp.load().state != CLAIMED {
+                return Some(());
+            }
+            std::hint::spin_loop();
+        }
+        self.evict_claim(slot, claim);
+        Some(())
+    }
+
+    fn evict_claim(&self, slot: &Slot<T>, claim: Stamp) {
+        self.cursors.consumer.evictions.fetch_add(1, SeqCst);
+        slot.stamp.replace(claim, Stamp { state: EVICTED, ..claim });
+    }
+
+    #[inline(always)]
+    pub fn pop(&self) {
+        let consumed = &self.cursors.consumer.consumed;
+        consumed.store(consumed.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    /// For the consumer, when entries are queuing: starts fetching the one `ahead` of the front.
+    #[inline(always)]
+    pub fn prepare_to_read(&self, ahead: u32) {
+        let consumed = self.cursors.consumer.consumed.load(Relaxed);
+        prefetch_to_read(self.slot(consumed.wrapping_add(ahead + 1)));
+    }
+
+    /// The published entries that have not been popped. Only the consumer may change them.
+    pub fn unread(&self) -> impl Iterator<Item = Unread<'a, T>> + use<'a, T> {
+        self.stamps()
+            .filter(|(_, stamp)| stamp.state == READY)
+            .map(|(slot, stamp)| Unread { slot, stamp })
+    }
+
+    /// Makes the open claim of a stalled `owner` fail when it tries to publish.
+    pub fn evict(&self, owner: Owner) {
+        for (slot, stamp) in self.stamps() {
+            if stamp.state == CLAIMED && stamp.owner == owner.get() {
+                self.evict_claim(slot, stamp);
+            }
+        }
+    }
+
+    /// Returns the slots of a dead `owner` to use.
+    pub fn reclaim(&self, owner: Owner) {
+        self.evict(owner);
+        // Looking at every slot would make an idle ring's memory resident.
+        if self.cursors.consumer.evictions.load(SeqCst) != 0 {
+            self.slots.iter().for_each(|slot| slot.give_up(owner.get()));
+        }
+    }
+}
+
+impl<T> Slot<T> {
+    fn give_up(&self, owner: u16) {
+        self.stamp.update(|stamp| {
+            let is_ours = stamp.owner == owner && matches!(stamp.state, CLAIMED | EVICTED);
+            is_ours.then_some(Stamp { state: VOID, ..stamp })
+        });
+    }
+}
+
+#[must_use]
+pub struct Claim<'a, T> {
+    slot: &'a Slot<T>,
+    stamp: Stamp,
+}
+
+impl<T: FromBytes + Copy> Claim<'_, T> {
+    /// False if the claim was evicted, and so nothing was published. Success is a full fence.
+    #[inline(always)]
+    pub fn publish(self, entry: T) -> bool {
+        self.slot.entry.set(entry);
+        let published = self.slot.stamp.replace(self.stamp, Stamp { state: READY, ..self.stamp });
+        fence_after_rmw();
+        if !published {
+            self.cancel();
+        }
+        published
+    }
+
+    #[cold]
+    pub fn cancel(self) {
+        self.slot.give_up(self.stamp.owner);
+    }
+}
+
+pub struct Unread<'a, T> {
+    slot: &'a Slot<T>,
+    stamp: Stamp,
+}
+
+impl<'a, T> Unread<'a, T> {
+    pub fn entry(&self) -> &'a Record<T> {
+        &self.slot.entry
+    }
+
+    pub fn discard(self) {
+        self.slot.stamp.store(Stamp { state: VOID, ..self.stamp });
+    }
+}

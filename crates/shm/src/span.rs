@@ -1,0 +1,72 @@
+//! A run of bytes that others may change, and checked views into it.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use zerocopy::FromBytes;
+
+/// Views are for types made of atomics and [`Record`](crate::Record)s.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    start: NonNull<u8>,
+    length: usize,
+    memory: PhantomData<&'a ()>,
+}
+
+// SAFETY: a span hands out only `Sync` views and racy copies of plain bytes.
+unsafe impl Send for Span<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Span<'_> {}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    /// The bytes must stay readable and writable for `'a`.
+    #[inline(always)]
+    pub(crate) unsafe fn new(start: NonNull<u8>, length: usize) -> Self {
+        Self { start, length, memory: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.start.as_ptr().expose_provenance()
+    }
+
+    #[inline(always)]
+    pub fn length(self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    pub fn part(self, offset: usize, length: usize) -> Option<Self> {
+        (length <= self.length.checked_sub(offset)?)
+            // SAFETY: the part lies within this span.
+            .then(|| unsafe { Self::new(self.start.add(offset), length) })
+    }
+
+    #[inline(always)]
+    pub fn slice<T: FromBytes + Sync>(self, offset: usize, count: usize) -> Option<&'a [T]> {
+        let first = self.part(offset, count.checked_mul(size_of::<T>())?)?.start.cast::<T>();
+        // SAFETY: it is in bounds and aligned, and every bit pattern is a valid `T`.
+        first.is_aligned().then(|| unsafe { std::slice::from_raw_parts(first.as_ptr(), count) })
+    }
+
+    #[inline(always)]
+    pub fn at<T: FromBytes + Sync>(self, offset: usize) -> Option<&'a T> {
+        self.slice(offset, 1)?.first()
+    }
+
+    /// Copies `bytes` to `offset`, if they fit.
+    #[inline(always)]
+    pub fn write(self, offset: usize, bytes: &[u8]) -> Option<()> {
+        let target = self.part(offset, bytes.len())?;
+        // SAFETY: the target is in bounds, and no `&[u8]` is ever made of a span.
+        unsafe { target.start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Some(())
+    }
+
+    pub fn zero(self) {
+        // SAFETY: the whole span is writable.
+        unsafe { self.start.write_bytes(0, self.length) }
+    }
+}

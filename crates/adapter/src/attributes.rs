@@ -9,6 +9,14 @@ use crate::{Access, AdapterId, Fabric, Nanos, Refusal, Route, limits, refusal, r
 pub(crate) const PSN_MASK: u32 = 0xff_ffff;
 pub(crate) const RETRY_FOR_EVER: u8 = 7;
 
+/// How long a requester waits for a responder with this `min_rnr_timer` and no receive.
+pub(crate) fn rnr_wait(timer: u8) -> Nanos {
+    // In steps of 10 µs: 1, 2, 3, 4, 6, 8, 12, 16 and so on, with code 0 as the longest.
+    let code = if timer % 32 == 0 { 32 } else { timer % 32 };
+    let steps = if code == 1 { 1 } else { (2 + u64::from(code % 2)) << (code / 2 - 1) };
+    steps * 10_000
+}
+
 #[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
 pub(crate) struct Attributes {
@@ -49,14 +57,6 @@ impl Attributes {
     /// How long a requester waits for an acknowledgement. `None` is for ever.
     pub fn ack_timeout(&self) -> Option<Nanos> {
         (self.timeout != 0).then(|| 4096 << (self.timeout & 31))
-    }
-
-    /// How long this responder tells a requester to wait when it has no receive.
-    pub fn rnr_wait(&self) -> Nanos {
-        // In steps of 10 µs: 1, 2, 3, 4, 6, 8, 12, 16 and so on, with code 0 as the longest.
-        let code = if self.rnr_timer == 0 { 32 } else { self.rnr_timer & 31 };
-        let steps = if code == 1 { 1 } else { (2 + u64::from(code % 2)) << (code / 2 - 1) };
-        steps * 10_000
     }
 
     /// These attributes with the changes in `mask`, if every new value is allowed.
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn rnr_timer_codes_give_the_specified_waits() {
-        let micros = |rnr_timer| Attributes { rnr_timer, ..Default::default() }.rnr_wait() / 1000;
+        let micros = |timer| rnr_wait(timer) / 1000;
         assert_eq!(
             [0, 1, 2, 3, 4, 5, 12, 13, 14, 31].map(micros),
             [655_360, 10, 20, 30, 40, 60, 640, 960, 1280, 491_520]

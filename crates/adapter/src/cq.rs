@@ -4,14 +4,14 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
 use softhca_abi::*;
-use softhca_shm::{Block, Line, Lock, Mark, Ring, RingCursors, Slot, Word};
+use softhca_shm::{Block, Line, Lock, Mark, Record, Ring, RingCursors, Slot, Span, Word};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::inbox::Inbox;
 use crate::spec::Fixed;
 use crate::{
-    Attention, Cause, CopierId, CqSpec, Event, Fabric, Host, Kind, Notice, ObjectId, ProcessId,
-    Urgency,
+    Attention, Cause, CopierId, CopyError, CqSpec, Event, Extent, Fabric, Host, Kind, Notice,
+    ObjectId, ProcessId, Urgency,
 };
 
 /// The most payload that fits in an entry, as on ConnectX.
@@ -30,11 +30,17 @@ pub(crate) struct Entry {
     pub flags: u8,
     pub status: u8,
     pub reason: u8,
-    /// The message itself, or where it ends in the inbox.
-    pub payload: [u8; ENTRY_PAYLOAD_BYTES],
 }
 
-const _: () = assert!(size_of::<Slot<Entry>>() == 64);
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Content {
+    pub entry: Record<Entry>,
+    /// The message itself, or where it ends in the inbox.
+    payload: [Record<Mark>; ENTRY_PAYLOAD_BYTES / size_of::<Mark>()],
+}
+
+const _: () = assert!(size_of::<Slot<Content>>() == 64);
 
 impl Entry {
     /// The low flags are those of `ibv_wc`.
@@ -49,14 +55,20 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub fn set_inbox_end(&mut self, end: Mark) {
-        self.flags |= Self::PAYLOAD_IN_INBOX;
-        self.payload[..size_of::<Mark>()].copy_from_slice(end.as_bytes());
+    fn is_solicited(&self) -> bool {
+        self.status != 0 || self.flags & Self::SOLICITED != 0
+    }
+}
+
+impl Content {
+    #[inline(always)]
+    pub fn payload(&self) -> Extent<'_> {
+        Extent::of_span(Span::of(&self.payload))
     }
 
     #[inline(always)]
-    pub fn inbox_end(&self) -> Mark {
-        Mark::read_from_prefix(&self.payload).map(|(end, _)| end).unwrap_or_default()
+    pub fn inbox_end(&self) -> &Record<Mark> {
+        &self.payload[0]
     }
 }
 
@@ -99,7 +111,7 @@ pub(crate) struct Poller {
 }
 
 pub(crate) fn queue_bytes(spec: &CqSpec) -> usize {
-    Ring::<Entry>::slots_for(spec.depth) * size_of::<Slot<Entry>>()
+    Ring::<Content>::slots_for(spec.depth) * size_of::<Slot<Content>>()
 }
 
 #[derive(Clone, Copy)]
@@ -107,19 +119,13 @@ pub struct Cq {
     pub id: ObjectId,
     pub(crate) process: ProcessId,
     pub(crate) context: &'static CqContext,
-    pub(crate) ring: Ring<'static, Entry>,
+    pub(crate) ring: Ring<'static, Content>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) enum PushError {
     Overrun,
-    Revoked,
-}
-
-/// Whether an entry must stay unpublished once the pusher's visit has been revoked.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pusher {
-    Visitor,
-    QueueOwner,
+    Unfilled(CopyError),
 }
 
 impl Fabric {
@@ -130,7 +136,7 @@ impl Fabric {
         let slots = self
             .heap
             .span(context.fixed.queues.get())?
-            .slice(0, Ring::<Entry>::slots_for(depth))?;
+            .slice(0, Ring::<Content>::slots_for(depth))?;
         Some(Cq { id, process, context, ring: Ring::new(&context.cursors, slots, depth) })
     }
 }
@@ -144,12 +150,19 @@ impl Cq {
         Cause::CqOverrun { cq: self.id.0, depth: self.spec().depth }
     }
 
+    /// Adds an entry that has no payload.
     #[inline(always)]
-    pub(crate) fn push(
+    pub(crate) fn push(&self, host: &impl Host, entry: Entry) -> Result<(), PushError> {
+        self.push_with(host, entry, |_| Ok(()))
+    }
+
+    /// `fill` runs once the slot is claimed, and may call the entry off.
+    #[inline(always)]
+    pub(crate) fn push_with(
         &self,
         host: &impl Host,
-        entry: &Entry,
-        pusher: Pusher,
+        entry: Entry,
+        fill: impl Fn(&Content) -> Result<(), CopyError>,
     ) -> Result<(), PushError> {
         if self.context.flags.load(Acquire) & OVERRUN != 0 {
             return Err(PushError::Overrun);
@@ -159,18 +172,19 @@ impl Cq {
                 self.raise(host, OVERRUN);
                 return Err(PushError::Overrun);
             };
-            if pusher == Pusher::Visitor && host.copier().section.is_revoked() {
+            claim.entry().entry.set(entry);
+            if let Err(error) = fill(claim.entry()) {
                 claim.cancel();
-                return Err(PushError::Revoked);
+                return Err(PushError::Unfilled(error));
             }
-            if claim.publish(*entry) {
+            if claim.publish() {
                 break;
             }
         }
         self.ring.prepare_to_claim();
         let arming = self.context.arming.load();
         if arming.mode != UNARMED || arming.notifier != 0 {
-            self.announce(host, entry.status != 0 || entry.flags & Entry::SOLICITED != 0);
+            self.announce(host, entry.is_solicited());
         }
         Ok(())
     }
@@ -234,7 +248,7 @@ impl Cq {
 
     /// Raises the event for an entry whose pusher may not have got that far.
     pub(crate) fn announce_again(&self, host: &impl Host, entry: &Entry) {
-        self.announce(host, entry.status != 0 || entry.flags & Entry::SOLICITED != 0);
+        self.announce(host, entry.is_solicited());
     }
 
     /// For the daemon: delivers the events that are due.

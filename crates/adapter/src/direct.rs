@@ -7,7 +7,7 @@ use crate::copier::Stay;
 use crate::grh::GRH_BYTES;
 use crate::limits::{MESSAGE_BYTES, MTU_BYTES};
 use crate::memory::Extents;
-use crate::placement::{Transfer, gather_setback, result_setback};
+use crate::placement::Transfer;
 use crate::region::{KeyError, KeyUse, Purpose};
 use crate::requester::Progress;
 use crate::responder::{Path, Request, Responder, Setback};
@@ -39,7 +39,7 @@ impl<'q> Errand<'q> {
     pub fn deliver(
         &mut self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         progress: &mut Progress,
         next_psn: u32,
         budget: u32,
@@ -49,7 +49,7 @@ impl<'q> Errand<'q> {
             source: qp.id,
             opcode: send.opcode(),
             operation: send.header.operation.get(),
-            length: checked_length(qp, send)?,
+            length: checked_length(host, qp, send)?,
             psn: progress.psn,
             next_psn,
             mtu_bytes: qp.attributes().mtu_bytes(),
@@ -77,7 +77,7 @@ impl<'q> Errand<'q> {
                 qkey: 0,
             };
             let responder = self.find(host, peer)?;
-            responder.admit(host, &path).map_err(Setback::Silence)?;
+            responder.admit(host, &path)?;
             self.responder = Some(responder);
         }
         let Some(responder) = &self.responder else { return Err(Setback::Blocked) };
@@ -86,8 +86,14 @@ impl<'q> Errand<'q> {
         {
             progress.offset = 0;
         }
-        let local = resolved.map(|()| Memory::new(qp.process, &extents));
-        converse(host, responder, &request, local, progress, budget)
+        converse(
+            host,
+            responder,
+            &request,
+            (Memory::new(qp.process, &extents), resolved),
+            progress,
+            budget,
+        )
     }
 
     #[inline(always)]
@@ -119,16 +125,16 @@ impl<'q> Errand<'q> {
     fn deliver_datagram(
         &mut self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         request: Request,
     ) -> Result<(), Setback> {
         const DATAGRAM_BYTES: usize = GRH_BYTES + MTU_BYTES as usize;
         let (qp, own) = (self.qp, self.qp.attributes());
         let destination = send.destination().ok_or(Setback::Blocked)?.get();
         if destination.domain != qp.spec().domain {
-            return Err(Setback::requester(
-                RequesterReason::AvDomainError,
+            return Err(host.because(
                 Cause::AddressHandleOfOtherDomain,
+                Setback::Failure(RequesterReason::AvDomainError),
             ));
         }
         let peer = ObjectId(destination.qp & crate::attributes::PSN_MASK);
@@ -148,7 +154,7 @@ impl<'q> Errand<'q> {
             pkey: own.pkey,
             qkey,
         };
-        responder.admit(host, &path).map_err(Setback::Silence)?;
+        responder.admit(host, &path)?;
 
         let immediate_bytes = if request.opcode.has_immediate() { 4 } else { 0 };
         let mut datagram = ArrayVec::<u8, DATAGRAM_BYTES>::new();
@@ -163,26 +169,29 @@ impl<'q> Errand<'q> {
             request.length - header_bytes,
             Order::Any,
         )
-        .map_err(|error| gather_setback(error, responder))?;
+        .map_err(|error| responder.local_setback(host, error, RequesterReason::TxPciError))?;
         // Another sender may get the receive between two tries, so each starts from the beginning.
-        converse(host, responder, &request, Ok(whole), &mut Progress::default(), u32::MAX)
+        converse(host, responder, &request, (whole, Ok(())), &mut Progress::default(), u32::MAX)
             .inspect_err(|_| responder.abandon(host))
     }
 }
 
 #[inline(always)]
-fn checked_length(qp: &Qp, send: &Send) -> Result<u32, Setback> {
+fn checked_length(host: &impl Host, qp: &Qp, send: Send) -> Result<u32, Setback> {
     let (opcode, length) = (send.opcode(), send.header.length.get());
     let limit = if qp.spec().transport() == Transport::Ud { MTU_BYTES } else { MESSAGE_BYTES };
     if length > limit.into() {
-        Err(Setback::requester(
-            RequesterReason::WqeFormatError,
+        Err(host.because(
             Cause::MessageTooLong { length, limit },
+            Setback::Failure(RequesterReason::WqeFormatError),
         ))
     } else if opcode.is_atomic() && length != 8 {
-        Err(Setback::requester(RequesterReason::WqeFormatError, Cause::AtomicLength { length }))
+        Err(host.because(
+            Cause::AtomicLength { length },
+            Setback::Failure(RequesterReason::WqeFormatError),
+        ))
     } else if opcode.fetches() && qp.attributes().max_reads == 0 {
-        Err(Setback::requester(RequesterReason::InvalidOpError, Cause::NoReadsAllowed))
+        Err(host.because(Cause::NoReadsAllowed, Setback::Failure(RequesterReason::InvalidOpError)))
     } else {
         Ok(length as u32)
     }
@@ -193,7 +202,7 @@ fn checked_length(qp: &Qp, send: &Send) -> Result<u32, Setback> {
 fn resolve(
     host: &impl Host,
     qp: &Qp,
-    send: &Send,
+    send: Send,
     request: &Request,
     extents: &mut Extents,
 ) -> Result<(), Setback> {
@@ -209,13 +218,11 @@ fn resolve(
         false => (Purpose::Gather, RequesterReason::TxMemoryError, RequesterReason::TxPciError),
     };
     let user = KeyUse { process: qp.process, domain: qp.spec().domain, purpose };
-    match host.fabric().resolve_list(user, entries, request.length, extents) {
+    match user.resolve_list(host, entries, request.length, extents) {
         Ok(_) => Ok(()),
         Err(KeyError::Paused) => Err(Setback::Blocked),
-        Err(KeyError::Refused(cause @ Cause::MemoryGone { .. })) => {
-            Err(Setback::requester(if_gone, cause))
-        }
-        Err(KeyError::Refused(cause)) => Err(Setback::requester(if_refused, cause)),
+        Err(KeyError::Gone) => Err(Setback::Failure(if_gone)),
+        Err(_) => Err(Setback::Failure(if_refused)),
     }
 }
 
@@ -225,7 +232,7 @@ fn converse(
     host: &impl Host,
     responder: &Responder,
     request: &Request,
-    local: Result<Memory, Setback>,
+    (local, is_local_valid): (Memory, Result<(), Setback>),
     progress: &mut Progress,
     budget: u32,
 ) -> Result<(), Setback> {
@@ -235,7 +242,7 @@ fn converse(
         let mut arrival = responder.begin(host, request, &mut extents)?;
         let remote = Memory::new(responder.qp.process, &extents);
         if request.opcode.is_atomic() {
-            progress.fetched = responder.serve_atomic(host, &arrival, request, remote)?;
+            progress.fetched = responder.serve_atomic(host, arrival, request, remote)?;
             progress.offset = request.length;
         } else {
             // A short rest goes along, so that the last word is never split.
@@ -244,26 +251,24 @@ fn converse(
             } else {
                 progress.offset + budget
             };
-            let mut transfer = Transfer {
-                requester: local?,
-                responder: remote,
-                offset: &mut progress.offset,
-                end,
-            };
+            is_local_valid?;
+            let mut transfer =
+                Transfer { requester: local, responder: remote, offset: &mut progress.offset, end };
             match request.opcode {
-                Opcode::Read => responder.serve_read(host, &arrival, &mut transfer)?,
+                Opcode::Read => responder.serve_read(host, arrival, &mut transfer)?,
                 _ => responder.place(host, &mut arrival, request, &mut transfer)?,
             }
             if end != request.length {
                 return Err(Setback::Unfinished);
             }
         }
-        responder.finish(host, &arrival, request)?;
+        responder.finish(host, arrival, request, local)?;
     }
     if request.opcode.is_atomic() {
+        is_local_valid?;
         let fetched = Extent::of_bytes(progress.fetched.as_mut_bytes());
-        host.copy(local?, Memory::of_adapter(&fetched), 8, Order::Any)
-            .map_err(|error| result_setback(error, responder))?;
+        host.copy(local, Memory::of_adapter(&fetched), 8, Order::Any)
+            .map_err(|error| responder.local_setback(host, error, RequesterReason::RxPciError))?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Acquire;
 use softhca_abi::*;
 
 use crate::copier::Stay;
-use crate::cq::{Entry, Pusher};
+use crate::cq::Entry;
 use crate::inbox::TURN_PATIENCE;
 use crate::qp::Status;
 use crate::requester::Progress;
@@ -84,7 +84,7 @@ impl Qp {
             ..Entry::default()
         };
         // An overrun raises the CQ's own event, and this QP has failed already.
-        let _ = cq.push(host, &entry, Pusher::QueueOwner);
+        let _ = cq.push(host, entry);
     }
 
     /// Moves the QP to the error state with neither half at fault, as when its adapter goes away.

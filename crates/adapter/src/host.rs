@@ -1,9 +1,11 @@
 //! What the adapter needs from the thread that runs it.
 
+use std::cell::Cell;
+
 use softhca_shm::{Lock, LockGuard};
 
 use crate::{
-    Attention, ChannelId, Copier, CopierId, CopyError, Fabric, Memory, Notice, Order, Ways,
+    Attention, Cause, ChannelId, Copier, CopierId, CopyError, Fabric, Memory, Notice, Order, Ways,
 };
 
 /// A time on a monotonic clock that the whole fabric shares, or a duration.
@@ -24,6 +26,8 @@ pub trait Host {
     /// The ways of moving bytes that this thread may use.
     fn ways(&self) -> Ways;
     fn now(&self) -> Nanos;
+    /// The numbers behind the latest setback. They travel here so that results stay in registers.
+    fn cause(&self) -> &Cell<Cause>;
 
     /// Copies `length` bytes, unless the copier's visit is revoked first.
     fn copy(&self, to: Memory, from: Memory, length: u32, order: Order) -> Result<(), CopyError>;
@@ -35,6 +39,14 @@ pub trait Host {
     fn wake_daemon(&self);
     /// Lets others run, having `waited` for `blocker` so long. False if waiting is of no use.
     fn pause(&self, waited: Nanos, blocker: Option<CopierId>) -> bool;
+
+    /// Notes why a request failed, and passes on how.
+    #[cold]
+    #[inline(never)]
+    fn because<T>(&self, cause: Cause, outcome: T) -> T {
+        self.cause().set(cause);
+        outcome
+    }
 
     /// Has the daemon look at something.
     fn ask_daemon(&self, about: Attention, urgency: Urgency) {

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::IntoBytes;
 
-use crate::cq::{ENTRY_PAYLOAD_BYTES, Entry};
+use crate::cq::ENTRY_PAYLOAD_BYTES;
 use crate::inbox::{AppendError, Inbox, PARCEL_BYTES, TURN_PATIENCE, take_turn};
-use crate::responder::{Arrival, Request, Responder, Setback};
+use crate::responder::{Arrival, Request, Responder, Setback, Whereabouts};
 use crate::{
     Cause, CopyError, Extent, Host, Memory, Nanos, Opcode, Order, RequesterReason, ResponderReason,
     Way,
@@ -43,11 +43,7 @@ impl Responder {
         let (is_send, length) = (request.opcode.is_send(), request.length);
         if is_send && length as usize <= ENTRY_PAYLOAD_BYTES && host.ways().has(Way::Entry) {
             if length != 0 {
-                let payload = Extent::of_bytes(&mut arrival.entry.payload);
-                let copied =
-                    host.copy(Memory::of_adapter(&payload), transfer.requester, length, Order::Any);
-                copied.map_err(|error| self.incoming_setback(host, arrival, error))?;
-                arrival.entry.flags |= Entry::PAYLOAD_HERE;
+                arrival.payload = Whereabouts::InEntry;
                 host.copier().count(Way::Entry, length);
             }
             return Ok(());
@@ -69,11 +65,11 @@ impl Responder {
                 rest,
                 order,
             );
-            copied.map_err(|error| self.incoming_setback(host, arrival, error))?;
+            copied.map_err(|error| self.incoming_setback(host, *arrival, error))?;
             *transfer.offset = transfer.end;
         }
         if self.qp.status().has_lost_payload != 0 {
-            return Err(self.incoming_setback(host, arrival, CopyError::DestinationFault));
+            return Err(self.incoming_setback(host, *arrival, CopyError::DestinationFault));
         }
         Ok(())
     }
@@ -142,14 +138,14 @@ impl Responder {
                 Ok(end) => end,
                 Err(AppendError::Unavailable) => return Ok(()),
                 Err(AppendError::Copy(error)) => {
-                    return Err(self.incoming_setback(host, arrival, error));
+                    return Err(self.incoming_setback(host, *arrival, error));
                 }
             };
             *transfer.offset += destination.length();
             self.qp.set_parcels_end(Some(end));
             host.copier().count(Way::Ring, destination.length());
             if is_send && *transfer.offset == request.length {
-                arrival.entry.set_inbox_end(end);
+                arrival.payload = Whereabouts::InInbox(end);
             } else {
                 inbox.offer(end);
             }
@@ -177,7 +173,7 @@ impl Responder {
     pub fn serve_read(
         &self,
         host: &impl Host,
-        arrival: &Arrival,
+        arrival: Arrival,
         transfer: &mut Transfer,
     ) -> Result<(), Setback> {
         self.drain_parcels(host)?;
@@ -193,10 +189,9 @@ impl Responder {
                 CopyError::SourceFault => self.reject(
                     host,
                     arrival,
-                    ResponderReason::TxPciError,
-                    Cause::MemoryUnreachable,
+                    host.because(Cause::MemoryUnreachable, ResponderReason::TxPciError),
                 ),
-                error => result_setback(error, self),
+                error => self.local_setback(host, error, RequesterReason::RxPciError),
             })?;
             *transfer.offset = transfer.end;
         }
@@ -208,7 +203,7 @@ impl Responder {
     pub fn serve_atomic(
         &self,
         host: &impl Host,
-        arrival: &Arrival,
+        arrival: Arrival,
         request: &Request,
         word: Memory,
     ) -> Result<u64, Setback> {
@@ -245,34 +240,33 @@ impl Responder {
 
     /// For a copy from the requester to this QP's memory.
     #[cold]
-    fn incoming_setback(&self, host: &impl Host, arrival: &Arrival, error: CopyError) -> Setback {
+    fn incoming_setback(&self, host: &impl Host, arrival: Arrival, error: CopyError) -> Setback {
         match error {
-            CopyError::DestinationFault => {
-                self.reject(host, arrival, ResponderReason::RxPciError, Cause::MemoryUnreachable)
-            }
-            error => gather_setback(error, self),
+            CopyError::DestinationFault => self.reject(
+                host,
+                arrival,
+                host.because(Cause::MemoryUnreachable, ResponderReason::RxPciError),
+            ),
+            error => self.local_setback(host, error, RequesterReason::TxPciError),
         }
     }
-}
 
-/// For a copy out of the requester's memory.
-#[cold]
-pub(crate) fn gather_setback(error: CopyError, responder: &Responder) -> Setback {
-    local_setback(error, RequesterReason::TxPciError, responder)
-}
-
-/// For a copy into the requester's memory.
-#[cold]
-pub(crate) fn result_setback(error: CopyError, responder: &Responder) -> Setback {
-    local_setback(error, RequesterReason::RxPciError, responder)
-}
-
-fn local_setback(error: CopyError, reason: RequesterReason, responder: &Responder) -> Setback {
-    match error {
-        CopyError::Interrupted => Setback::Blocked,
-        CopyError::ProcessGone => Setback::Silence(Cause::PeerExited { qp: responder.qp.id.0 }),
-        CopyError::SourceFault | CopyError::DestinationFault => {
-            Setback::requester(reason, Cause::MemoryUnreachable)
+    /// For a copy in which only the requester's memory can be at fault, for `reason`.
+    #[cold]
+    pub fn local_setback(
+        &self,
+        host: &impl Host,
+        error: CopyError,
+        reason: RequesterReason,
+    ) -> Setback {
+        match error {
+            CopyError::Interrupted => Setback::Blocked,
+            CopyError::ProcessGone => {
+                host.because(Cause::PeerExited { qp: self.qp.id.0 }, Setback::Silence)
+            }
+            CopyError::SourceFault | CopyError::DestinationFault => {
+                host.because(Cause::MemoryUnreachable, Setback::Failure(reason))
+            }
         }
     }
 }

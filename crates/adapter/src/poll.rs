@@ -6,13 +6,13 @@ use softhca_abi::*;
 use softhca_shm::Mark;
 
 use crate::copier::Stay;
-use crate::cq::Entry;
+use crate::cq::{Content, Entry};
 use crate::inbox::Inbox;
 use crate::memory::Extents;
 use crate::reason::RESPONDER_HALF;
 use crate::receive_queue::Receive;
 use crate::region::{KeyUse, Purpose};
-use crate::{CopyError, Cq, Extent, Host, Memory, Nanos, Order, Qp, ResponderReason, Srq, lock};
+use crate::{CopyError, Cq, Host, Memory, Nanos, Order, Qp, ResponderReason, Srq, lock};
 
 /// After this many empty polls in a row, senders may leave writes for the poller to place.
 const IDLE_POLLS: u32 = 64;
@@ -31,6 +31,7 @@ impl Cq {
     #[inline(always)]
     fn idle(&self, host: &impl Host) {
         let empty_polls = &self.context.poller.empty_polls;
+        self.ring.prepare_to_wake();
         if empty_polls.load(Relaxed) < IDLE_POLLS {
             empty_polls.store(empty_polls.load(Relaxed) + 1, Relaxed);
         } else if self.context.is_polled.load(Relaxed) == 0 {
@@ -59,17 +60,21 @@ impl Cq {
         mut each: impl FnMut(usize, ibv_wc),
     ) -> usize {
         let Some(_guard) = lock(host, &self.context.poller.lock) else { return 0 };
+        let mut is_streaming = self.context.poller.empty_polls.load(Relaxed) == 0;
         self.context.poller.empty_polls.store(0, Relaxed);
         let (fabric, mut count, mut last_qp) = (host.fabric(), 0, None::<Qp>);
         while count < most {
-            let Some(record) = self.ring.front() else { break };
-            let mut entry = record.get();
+            let Some(content) = self.ring.front() else { break };
+            let mut entry = content.entry.get();
+            if std::mem::replace(&mut is_streaming, true) && entry.is_receive() {
+                self.ring.fetch_ahead();
+            }
             if last_qp.as_ref().is_none_or(|qp| qp.id != entry.qp) {
                 last_qp = fabric.qp(entry.qp).filter(|qp| qp.process == self.process);
             }
             if let Some(qp) = &last_qp {
                 let id = if entry.is_receive() {
-                    self.retire_receive(host, qp, &mut entry)
+                    self.retire_receive(host, qp, content, &mut entry)
                 } else {
                     retire_send(qp, &entry)
                 };
@@ -82,10 +87,16 @@ impl Cq {
     }
 
     #[inline(always)]
-    fn retire_receive(&self, host: &impl Host, qp: &Qp, entry: &mut Entry) -> u64 {
+    fn retire_receive(
+        &self,
+        host: &impl Host,
+        qp: &Qp,
+        content: &Content,
+        entry: &mut Entry,
+    ) -> u64 {
         let srq = srq_of(host, qp);
         let receive = receive_of(qp, srq.as_ref(), entry);
-        self.place_payload(host, qp, srq.as_ref(), receive, entry);
+        self.place_payload(host, qp, srq.as_ref(), receive, content, entry);
         let id = receive.map_or(0, |receive| receive.id());
         match srq {
             Some(srq) => srq.retire(entry.position),
@@ -102,13 +113,15 @@ impl Cq {
         qp: &Qp,
         srq: Option<&Srq>,
         receive: Option<Receive>,
+        content: &Content,
         entry: &mut Entry,
     ) {
         let is_placed = if entry.flags & Entry::PAYLOAD_HERE != 0 {
-            receive.is_some_and(|receive| self.scatter(host, qp, srq, receive, entry))
+            receive
+                .is_some_and(|receive| self.scatter(host, qp, srq, receive, content, entry.length))
         } else if entry.flags & Entry::PAYLOAD_IN_INBOX != 0 {
             self.inbox(host.fabric())
-                .is_some_and(|inbox| self.place_parcels(host, &inbox, entry.inbox_end()))
+                .is_some_and(|inbox| self.place_parcels(host, &inbox, content.inbox_end().get()))
                 && qp.status().has_lost_payload == 0
         } else {
             return;
@@ -129,16 +142,16 @@ impl Cq {
         qp: &Qp,
         srq: Option<&Srq>,
         receive: Receive,
-        entry: &mut Entry,
+        content: &Content,
+        length: u32,
     ) -> bool {
         let domain = srq.map_or(qp.spec().domain, |srq| srq.spec().domain);
         let user = KeyUse { process: self.process, domain, purpose: Purpose::Scatter };
-        let (length, mut extents) = (entry.length, Extents::new());
-        if !matches!(host.fabric().resolve_list(user, receive.entries, length, &mut extents), Ok(0))
-        {
+        let mut extents = Extents::new();
+        if !matches!(user.resolve_list(host, receive.entries, length, &mut extents), Ok(0)) {
             return false;
         }
-        let payload = Extent::of_bytes(&mut entry.payload);
+        let payload = content.payload();
         let copy = || {
             host.copy(
                 Memory::new(self.process, &extents),
@@ -189,7 +202,7 @@ impl Cq {
         // Taken even if nothing waits: a poller may be placing the last entry now.
         let _guard = lock(host, &self.context.poller.lock);
         for unread in self.ring.unread() {
-            let mut entry = unread.entry().get();
+            let mut entry = unread.entry().entry.get();
             if let Some(qp) = fabric
                 .qp(entry.qp)
                 .filter(|_| entry.flags & (Entry::PAYLOAD_HERE | Entry::PAYLOAD_IN_INBOX) != 0)
@@ -200,9 +213,10 @@ impl Cq {
                     &qp,
                     srq.as_ref(),
                     receive_of(&qp, srq.as_ref(), &entry),
+                    unread.entry(),
                     &mut entry,
                 );
-                unread.entry().set(entry);
+                unread.entry().entry.set(entry);
             }
         }
         if let Some((inbox, end)) = parcels {
@@ -216,7 +230,7 @@ impl Cq {
         let _guard = lock(host, &self.context.poller.lock);
         let srq = srq_of(host, qp);
         for unread in self.ring.unread() {
-            let entry = unread.entry().get();
+            let entry = unread.entry().entry.get();
             if entry.qp == qp.id {
                 unread.discard();
                 if let Some(srq) = srq.filter(|_| entry.is_receive()) {

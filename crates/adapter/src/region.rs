@@ -9,7 +9,7 @@ use softhca_shm::{Record, Word};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::memory::Extents;
-use crate::{Backing, Cause, DomainId, Extent, Fabric, ProcessId, Refusal, Sge, require};
+use crate::{Backing, Cause, DomainId, Extent, Fabric, Host, ProcessId, Refusal, Sge, require};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -204,9 +204,15 @@ pub(crate) enum Purpose {
     Remote(Access),
 }
 
+/// The host has the cause.
+#[derive(Clone, Copy)]
 pub(crate) enum KeyError {
     Paused,
-    Refused(Cause),
+    Unknown,
+    OtherDomain,
+    NoAccess,
+    OutOfRange,
+    Gone,
 }
 
 impl Fabric {
@@ -219,72 +225,79 @@ impl Fabric {
     pub(crate) fn region(&self, key: u32) -> &'static Region {
         self.region_in_slot(key >> TAG_BITS)
     }
+}
 
+impl KeyUse {
     /// Checks the key of a non-empty entry: that it exists, then its domain, rights and range.
     #[inline(always)]
-    pub(crate) fn resolve(&self, user: KeyUse, entry: Sge) -> Result<Extent<'static>, KeyError> {
+    pub fn resolve(
+        self,
+        host: &impl Host,
+        entry: Sge,
+        extents: &mut Extents,
+    ) -> Result<(), KeyError> {
         let Sge { address, length, key } = entry;
-        let region = self.region(key);
+        let region = host.fabric().region(key);
         let (flags, keys) = (region.flags.load(Acquire), region.keys.load());
-        let (valid_key, needed) = match user.purpose {
-            Purpose::Gather => (keys.local, Access::empty()),
+        let (valid_key, needed) = match self.purpose {
+            Purpose::Gather => (keys.local, 0),
             Purpose::Result | Purpose::Receive | Purpose::Scatter => {
-                (keys.local, Access::LOCAL_WRITE)
+                (keys.local, Access::LOCAL_WRITE.bits())
             }
-            Purpose::Remote(access) => (keys.remote, access),
+            Purpose::Remote(access) => (keys.remote, access.bits()),
         };
         let flags =
-            if user.purpose == Purpose::Scatter { flags & !(RETIRING | PAUSED) } else { flags };
+            if self.purpose == Purpose::Scatter { flags & !(RETIRING | PAUSED) } else { flags };
         if key != valid_key || flags & (LIVE | RETIRING) != LIVE {
-            return Err(KeyError::Refused(Cause::UnknownKey { key }));
+            return Err(host.because(Cause::UnknownKey { key }, KeyError::Unknown));
         }
         let info = region.info.get();
-        if info.process != user.process || info.domain != user.domain {
-            return Err(KeyError::Refused(Cause::KeyOfOtherDomain { key }));
+        if info.process != self.process || info.domain != self.domain {
+            return Err(host.because(Cause::KeyOfOtherDomain { key }, KeyError::OtherDomain));
         }
-        if info.access & needed.bits() != needed.bits() {
-            return Err(KeyError::Refused(Cause::KeyLacksAccess {
-                key,
-                needed: needed.bits(),
-                granted: info.access,
-            }));
+        if info.access & needed != needed {
+            return Err(host.because(
+                Cause::KeyLacksAccess { key, needed, granted: info.access },
+                KeyError::NoAccess,
+            ));
         }
         let offset = address.wrapping_sub(info.iova);
         if offset > info.length || u64::from(length) > info.length - offset {
-            let (offset, region_length) = (offset as i64, info.length);
-            return Err(KeyError::Refused(Cause::OutsideRegion {
+            let cause = Cause::OutsideRegion {
                 key,
-                offset,
+                offset: offset as i64,
                 length,
-                region_length,
-            }));
+                region_length: info.length,
+            };
+            return Err(host.because(cause, KeyError::OutOfRange));
         }
-        if user.purpose == Purpose::Receive {
+        if self.purpose == Purpose::Receive && flags & DEFERRED_INTO == 0 {
             region.note_deferral();
         }
-        let extent = Extent::new(info.address + offset, length, info.backing);
-        if flags & (PAUSED | HOLED | PROTECTED) == 0 {
-            Ok(extent)
-        } else {
-            disturbed(region, flags, key, extent)
+        let (address, mut backing) = (info.address + offset, info.backing);
+        if flags & (PAUSED | HOLED | PROTECTED) != 0 {
+            check_disturbed(host, flags, Sge { address, length, key })?;
+            backing = if flags & PROTECTED != 0 { Backing::PROTECTED } else { backing };
         }
+        extents.push(Extent::new(address, length, backing));
+        Ok(())
     }
 
     /// Checks entries until they hold `length` bytes, as hardware looks no further than the data
     /// goes. Returns how many bytes they fall short by.
     #[inline(always)]
-    pub(crate) fn resolve_list(
-        &self,
-        user: KeyUse,
+    pub fn resolve_list(
+        self,
+        host: &impl Host,
         entries: &[Record<Sge>],
         mut length: u32,
         extents: &mut Extents,
     ) -> Result<u32, KeyError> {
-        for entry in entries.iter().take(extents.remaining_capacity()) {
+        for entry in entries {
             let mut entry = entry.get();
             entry.length = entry.length.min(length);
-            if entry.length != 0 {
-                extents.push(self.resolve(user, entry)?);
+            if entry.length != 0 && !extents.is_full() {
+                self.resolve(host, entry, extents)?;
                 length -= entry.length;
             }
         }
@@ -294,23 +307,19 @@ impl Fabric {
 
 /// The rest of the check, for a region whose mapping has changed since it was registered.
 #[cold]
-fn disturbed(
-    region: &Region,
+fn check_disturbed(
+    host: &impl Host,
     flags: u32,
-    key: u32,
-    extent: Extent<'static>,
-) -> Result<Extent<'static>, KeyError> {
-    let (hole, pages) = (
-        region.hole.load(),
-        Hole::covering(&region.info.get(), extent.address(), extent.length().into()),
-    );
+    Sge { address, length, key }: Sge,
+) -> Result<(), KeyError> {
+    let region = host.fabric().region(key);
+    let (hole, pages) =
+        (region.hole.load(), Hole::covering(&region.info.get(), address, length.into()));
     if flags & PAUSED != 0 {
         Err(KeyError::Paused)
     } else if flags & HOLED != 0 && pages.first <= hole.last && hole.first <= pages.last {
-        Err(KeyError::Refused(Cause::MemoryGone { key, address: extent.address() }))
-    } else if flags & PROTECTED != 0 {
-        Ok(Extent::new(extent.address(), extent.length(), Backing::PROTECTED))
+        Err(host.because(Cause::MemoryGone { key, address }, KeyError::Gone))
     } else {
-        Ok(extent)
+        Ok(())
     }
 }

@@ -47,7 +47,7 @@ impl Qp {
                 return None;
             }
             let position = if srq.is_some() { cursor.held() } else { Some(cursor.receive) };
-            let mut entries = cq.ring.unread().map(|unread| unread.entry().get());
+            let mut entries = cq.ring.unread().map(|unread| unread.entry().entry.get());
             let unpolled = entries.find(|entry| {
                 entry.qp == self.id && entry.is_receive() && Some(entry.position) == position
             });

@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use softhca_shm::{Lock, Record};
 use zerocopy::FromBytes;
 
-use crate::attributes::{PSN_MASK, RETRY_FOR_EVER};
-use crate::cq::{Entry, Pusher};
+use crate::attributes::{PSN_MASK, RETRY_FOR_EVER, rnr_wait};
+use crate::cq::Entry;
 use crate::direct::Errand;
 use crate::responder::Setback;
 use crate::send_queue::Send;
@@ -120,7 +120,7 @@ impl Qp {
             }
             let Some(send) = self.sends.get(progress.next) else { break };
             if progress.wait != NOT_WAITING
-                && let Some(outcome) = self.keep_waiting(host, &send, progress)
+                && let Some(outcome) = self.keep_waiting(host, send, progress)
             {
                 return outcome;
             }
@@ -130,15 +130,15 @@ impl Qp {
                 if send.opcode().is_atomic() { 1 } else { self.attributes().packets(length) },
             );
             let next_psn = progress.psn.wrapping_add(packets) & PSN_MASK;
-            if let Err(setback) = errand.deliver(host, &send, progress, next_psn, budget)
-                && let Some(outcome) = self.bear(host, &send, progress, setback)
+            if let Err(setback) = errand.deliver(host, send, progress, next_psn, budget)
+                && let Some(outcome) = self.bear(host, send, progress, setback)
             {
                 return outcome;
             }
             budget =
                 budget.saturating_sub(length.saturating_sub(before)).saturating_sub(MESSAGE_COST);
             if send.flags().contains(SendFlags::SIGNALED) {
-                self.complete(host, &send, progress.next, length, RequesterReason::NoError);
+                self.complete(host, send, progress.next, length, RequesterReason::NoError);
             }
             *progress = Progress {
                 next: progress.next.wrapping_add(1),
@@ -154,7 +154,7 @@ impl Qp {
     fn keep_waiting(
         &self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         progress: &mut Progress,
     ) -> Option<Outcome> {
         if host.now() < progress.deadline {
@@ -183,20 +183,17 @@ impl Qp {
     fn bear(
         &self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         progress: &mut Progress,
         setback: Setback,
     ) -> Option<Outcome> {
-        let own = self.attributes();
+        let (own, cause) = (self.attributes(), host.cause().get());
         progress.has_met_setback = 1;
         Some(match setback {
             Setback::Unfinished => Outcome::Runnable,
             Setback::Blocked => Outcome::Blocked,
-            Setback::Failure(Fault { reason, cause }) => {
-                let Reason::Requester(reason) = reason else { return Some(Outcome::Blocked) };
-                self.give_up(host, send, progress, reason, cause)
-            }
-            Setback::Silence(cause) => {
+            Setback::Failure(reason) => self.give_up(host, send, progress, reason, cause),
+            Setback::Silence => {
                 if self.state() != QpState::Error {
                     self.context.fault.set(Some(Fault {
                         reason: Reason::Requester(RequesterReason::NoError),
@@ -211,9 +208,9 @@ impl Qp {
                     own.ack_timeout().map_or(Nanos::MAX, |timeout| host.now() + timeout);
                 Outcome::Asleep(progress.deadline)
             }
-            Setback::NotReady(wait) if own.rnr_retry == RETRY_FOR_EVER => {
+            Setback::NotReady(timer) if own.rnr_retry == RETRY_FOR_EVER => {
                 progress.retries = 0;
-                Outcome::NotReady(host.now() + wait)
+                Outcome::NotReady(host.now() + rnr_wait(timer))
             }
             Setback::NotReady(_) if progress.rnr_retries >= own.rnr_retry => self.give_up(
                 host,
@@ -222,9 +219,10 @@ impl Qp {
                 RequesterReason::RnrTimeoutRetryLimit,
                 Cause::NoReceive,
             ),
-            Setback::NotReady(wait) => {
+            Setback::NotReady(timer) => {
                 (progress.rnr_retries, progress.retries) = (progress.rnr_retries + 1, 0);
-                (progress.wait, progress.deadline) = (AWAITING_RNR_TIMER, host.now() + wait);
+                (progress.wait, progress.deadline) =
+                    (AWAITING_RNR_TIMER, host.now() + rnr_wait(timer));
                 Outcome::Asleep(progress.deadline)
             }
         })
@@ -235,7 +233,7 @@ impl Qp {
     fn give_up(
         &self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         progress: &mut Progress,
         reason: RequesterReason,
         cause: Cause,
@@ -262,7 +260,7 @@ impl Qp {
     fn complete(
         &self,
         host: &impl Host,
-        send: &Send,
+        send: Send,
         position: u32,
         length: u32,
         reason: RequesterReason,
@@ -279,7 +277,7 @@ impl Qp {
             ..Entry::default()
         };
         if let Some(cq) = host.fabric().cq(self.spec().send_cq)
-            && cq.push(host, &entry, Pusher::QueueOwner).is_err()
+            && cq.push(host, entry).is_err()
         {
             let fault = Fault {
                 reason: Reason::Requester(RequesterReason::CmpError),

@@ -4,16 +4,19 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use softhca_abi::*;
+use softhca_shm::{Mark, Span};
+use zerocopy::IntoBytes;
 
-use crate::cq::{Entry, PushError, Pusher};
+use crate::cq::{Content, Entry, PushError};
 use crate::host::Patience;
 use crate::inbox::TURN_PATIENCE;
 use crate::memory::Extents;
+use crate::qp::Cursor;
 use crate::receive_queue::Receive;
 use crate::region::{KeyError, KeyUse, Purpose};
 use crate::{
-    Access, Cause, Cq, Event, Fault, Host, Nanos, ObjectId, Opcode, Operation, Qp, QpState, Reason,
-    ResponderReason, Route, Sge, Srq, Transport,
+    Access, Cause, CopyError, Cq, Event, Extent, Fault, Host, Memory, ObjectId, Opcode, Operation,
+    Order, Qp, QpState, Reason, RequesterReason, ResponderReason, Route, Sge, Srq, Transport,
 };
 
 /// Where a request comes from and is sent to: the headers that every packet of it would carry.
@@ -39,15 +42,14 @@ pub(crate) struct Request {
     pub is_solicited: bool,
 }
 
-/// Why a request did not succeed this time.
+/// Why a request did not succeed this time. The host has the cause of a silence or a failure.
 #[derive(Clone, Copy)]
 pub(crate) enum Setback {
     /// No answer comes.
-    Silence(Cause),
-    /// No receive is posted; try again after this long.
-    NotReady(Nanos),
-    /// The requester fails.
-    Failure(Fault),
+    Silence,
+    /// No receive is posted. Holds the responder's `min_rnr_timer`.
+    NotReady(u8),
+    Failure(RequesterReason),
     /// Another thread is in the way. Hardware has no such thing, so it costs no retry.
     Blocked,
     /// Part of the message has been placed, and the turn's budget is spent.
@@ -55,10 +57,20 @@ pub(crate) enum Setback {
 }
 
 /// A request between `begin` and `finish`.
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Arrival {
-    pub entry: Entry,
-    /// Whether `entry.position` is a receive that this request has taken.
-    has_receive: bool,
+    /// The position of the receive that it has taken.
+    receive: Option<u32>,
+    pub payload: Whereabouts,
+}
+
+/// Where a send's data is when its completion appears.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Whereabouts {
+    #[default]
+    Placed,
+    InEntry,
+    InInbox(Mark),
 }
 
 pub(crate) struct Responder {
@@ -77,10 +89,10 @@ impl Responder {
         let Some(qp) = fabric.qp(id) else { return Err(missing(host, id)) };
         let (spec, status) = (qp.spec(), qp.status());
         if !status.state().receives() {
-            return Err(Setback::Silence(Cause::PeerNotReceiving {
-                qp: id.0,
-                state: status.state(),
-            }));
+            return Err(host.because(
+                Cause::PeerNotReceiving { qp: id.0, state: status.state() },
+                Setback::Silence,
+            ));
         }
         let cq = fabric.cq(spec.receive_cq).ok_or(Setback::Blocked)?;
         let srq = if spec.srq == ObjectId::NONE {
@@ -93,10 +105,10 @@ impl Responder {
 
     /// Whether packets on `path` reach this QP, and its answers find their way back.
     #[inline(always)]
-    pub fn admit(&self, host: &impl Host, path: &Path) -> Result<(), Cause> {
+    pub fn admit(&self, host: &impl Host, path: &Path) -> Result<(), Setback> {
         let (qp, own, route) = (self.qp.id.0, self.qp.attributes(), &path.route);
         if path.transport != self.transport {
-            return Err(Cause::PeerOfOtherTransport { qp });
+            return Err(host.because(Cause::PeerOfOtherTransport { qp }, Setback::Silence));
         }
         let port = || host.fabric().find_port(self.qp.spec().adapter, own.port_number.into());
         let is_addressed = match self.transport {
@@ -110,21 +122,30 @@ impl Responder {
             }
         };
         if !is_addressed {
-            return Err(Cause::WrongAddress { qp, gid: route.destination });
+            return Err(
+                host.because(Cause::WrongAddress { qp, gid: route.destination }, Setback::Silence)
+            );
         }
         // The top bit is full membership, which one of the two must have.
         if (path.pkey ^ own.pkey) & 0x7fff != 0 || (path.pkey | own.pkey) & 0x8000 == 0 {
             port().map(|port| port.bad_pkeys.fetch_add(1, Relaxed));
-            return Err(Cause::WrongPkey { sent: path.pkey, expected: own.pkey });
+            return Err(host.because(
+                Cause::WrongPkey { sent: path.pkey, expected: own.pkey },
+                Setback::Silence,
+            ));
         }
         match self.transport {
             Transport::Ud if path.qkey != own.qkey => {
                 port().map(|port| port.bad_qkeys.fetch_add(1, Relaxed));
-                Err(Cause::WrongQkey { sent: path.qkey, expected: own.qkey })
+                Err(host.because(
+                    Cause::WrongQkey { sent: path.qkey, expected: own.qkey },
+                    Setback::Silence,
+                ))
             }
-            Transport::Rc | Transport::Uc if own.peer != path.source.0 => {
-                Err(Cause::PeerConnectedElsewhere { qp, its_peer: own.peer })
-            }
+            Transport::Rc | Transport::Uc if own.peer != path.source.0 => Err(host.because(
+                Cause::PeerConnectedElsewhere { qp, its_peer: own.peer },
+                Setback::Silence,
+            )),
             _ => Ok(()),
         }
     }
@@ -140,19 +161,21 @@ impl Responder {
     ) -> Result<Arrival, Setback> {
         self.check_sequence(host, request)?;
         let (opcode, own) = (request.opcode, self.qp.attributes());
-        let mut arrival = Arrival::of(self, request);
+        let mut arrival = Arrival::default();
         let smaller_mtu = request.mtu_bytes.min(own.mtu_bytes());
         if request.mtu_bytes != own.mtu_bytes() && request.length > smaller_mtu {
-            let cause =
-                Cause::MtuMismatch { requester: request.mtu_bytes, responder: own.mtu_bytes() };
+            host.because(
+                Cause::MtuMismatch { requester: request.mtu_bytes, responder: own.mtu_bytes() },
+                (),
+            );
             return Err(match opcode {
-                Opcode::Read => Setback::requester(crate::RequesterReason::ReadRespLength, cause),
-                _ => self.reject(host, &arrival, ResponderReason::OpcodeError, cause),
+                Opcode::Read => Setback::Failure(RequesterReason::ReadRespLength),
+                _ => self.reject(host, arrival, ResponderReason::OpcodeError),
             });
         }
         if opcode.is_send() {
             let receive = self.take_receive(host, &mut arrival)?;
-            self.resolve_receive(host, &arrival, receive, extents)?;
+            self.resolve_receive(host, arrival, receive, request.length, extents)?;
             return Ok(arrival);
         }
         // Only a write's last packet has the immediate data that takes a receive.
@@ -160,7 +183,7 @@ impl Responder {
         if opcode.has_immediate() && is_one_packet {
             self.take_receive(host, &mut arrival)?;
         }
-        self.resolve_remote(host, &arrival, request, extents)?;
+        self.resolve_remote(host, arrival, request, extents)?;
         if opcode.has_immediate() && !is_one_packet {
             self.take_receive(host, &mut arrival)?;
         }
@@ -171,16 +194,18 @@ impl Responder {
     fn check_sequence(&self, host: &impl Host, request: &Request) -> Result<(), Setback> {
         let status = self.qp.status();
         if !status.state().receives() || status.incarnation != self.incarnation {
-            return Err(Setback::Silence(Cause::PeerNotReceiving {
-                qp: self.qp.id.0,
-                state: status.state(),
-            }));
+            return Err(host.because(
+                Cause::PeerNotReceiving { qp: self.qp.id.0, state: status.state() },
+                Setback::Silence,
+            ));
         }
         let expected = self.qp.context.receiver.cursor.load().sequence();
         match self.transport {
             Transport::Ud => return self.take_turn(host),
             Transport::Rc if expected != request.psn => {
-                return Err(Setback::Silence(Cause::WrongPsn { sent: request.psn, expected }));
+                return Err(
+                    host.because(Cause::WrongPsn { sent: request.psn, expected }, Setback::Silence)
+                );
             }
             // UC starts afresh with each message.
             Transport::Rc | Transport::Uc => {}
@@ -218,11 +243,7 @@ impl Responder {
 
     /// Changes the cursor, unless the QP has been reset or our turn taken away.
     #[inline(always)]
-    fn advance(
-        &self,
-        host: &impl Host,
-        change: impl Fn(crate::qp::Cursor) -> crate::qp::Cursor,
-    ) -> bool {
+    fn advance(&self, host: &impl Host, change: impl Fn(Cursor) -> Cursor) -> bool {
         let changed = self.qp.context.receiver.cursor.update(|cursor| {
             let is_our_turn = self.transport != Transport::Ud
                 || cursor.sequence() == host.copier_id().get().into();
@@ -240,11 +261,11 @@ impl Responder {
         };
         let Some(receive) = receive else {
             return Err(match self.transport {
-                Transport::Rc => Setback::NotReady(self.qp.attributes().rnr_wait()),
-                Transport::Uc | Transport::Ud => Setback::Silence(Cause::NoReceive),
+                Transport::Rc => Setback::NotReady(self.qp.attributes().rnr_timer),
+                Transport::Uc | Transport::Ud => host.because(Cause::NoReceive, Setback::Silence),
             });
         };
-        (arrival.entry.position, arrival.has_receive) = (receive.position, true);
+        arrival.receive = Some(receive.position);
         Ok(receive)
     }
 
@@ -277,49 +298,47 @@ impl Responder {
     fn resolve_receive(
         &self,
         host: &impl Host,
-        arrival: &Arrival,
+        arrival: Arrival,
         receive: Receive,
+        length: u32,
         extents: &mut Extents,
     ) -> Result<(), Setback> {
         let domain = self.srq.as_ref().map_or(self.qp.spec().domain, |srq| srq.spec().domain);
         let user = KeyUse { process: self.qp.process, domain, purpose: Purpose::Receive };
-        let length = arrival.entry.length;
-        let (reason, cause) =
-            match host.fabric().resolve_list(user, receive.entries, length, extents) {
-                Ok(0) => return Ok(()),
-                Ok(excess) => (
-                    ResponderReason::ExceedsWqe,
-                    Cause::ReceiveTooShort { length, capacity: length - excess },
-                ),
-                Err(KeyError::Paused) => return Err(Setback::Blocked),
-                Err(KeyError::Refused(cause @ Cause::MemoryGone { .. })) => {
-                    (ResponderReason::RxPciError, cause)
-                }
-                Err(KeyError::Refused(cause)) => (ResponderReason::MemoryError, cause),
-            };
-        Err(self.reject(host, arrival, reason, cause))
+        let reason = match user.resolve_list(host, receive.entries, length, extents) {
+            Ok(0) => return Ok(()),
+            Ok(excess) => host.because(
+                Cause::ReceiveTooShort { length, capacity: length - excess },
+                ResponderReason::ExceedsWqe,
+            ),
+            Err(KeyError::Paused) => return Err(Setback::Blocked),
+            Err(KeyError::Gone) => ResponderReason::RxPciError,
+            Err(_) => ResponderReason::MemoryError,
+        };
+        Err(self.reject(host, arrival, reason))
     }
 
     #[inline(always)]
     fn resolve_remote(
         &self,
         host: &impl Host,
-        arrival: &Arrival,
+        arrival: Arrival,
         request: &Request,
         extents: &mut Extents,
     ) -> Result<(), Setback> {
+        use ResponderReason::*;
         let (opcode, own, address) =
             (request.opcode, self.qp.attributes(), request.operation.remote_address);
         let needed = opcode.remote_access();
-        let (reason, cause) = if !Access::from_bits_retain(own.access).contains(needed) {
-            (
-                ResponderReason::UnsupportedOpcode,
+        let reason = if !Access::from_bits_retain(own.access).contains(needed) {
+            host.because(
                 Cause::QpLacksAccess { needed: needed.bits(), granted: own.access },
+                UnsupportedOpcode,
             )
         } else if opcode.fetches() && own.max_incoming_reads == 0 {
-            (ResponderReason::IrrqOflow, Cause::NoReadsAllowed)
+            host.because(Cause::NoReadsAllowed, IrrqOflow)
         } else if opcode.is_atomic() && address % 8 != 0 {
-            (ResponderReason::UnalignAtomic, Cause::UnalignedAtomic { address })
+            host.because(Cause::UnalignedAtomic { address }, UnalignAtomic)
         } else if request.length == 0 {
             // With no data there is no key check, and programs rely on that for keepalives.
             return Ok(());
@@ -329,48 +348,123 @@ impl Responder {
                 domain: self.qp.spec().domain,
                 purpose: Purpose::Remote(needed),
             };
-            match host.fabric().resolve(
-                user,
+            // A read's faults are found as its response is sent; all others as the request arrives.
+            let (receiving, transmitting) = match user.resolve(
+                host,
                 Sge { address, length: request.length, key: request.operation.remote_key },
+                extents,
             ) {
-                Ok(extent) => {
-                    extents.push(extent);
-                    return Ok(());
-                }
+                Ok(()) => return Ok(()),
                 Err(KeyError::Paused) => return Err(Setback::Blocked),
-                Err(KeyError::Refused(cause)) => (remote_key_reason(opcode, cause), cause),
-            }
+                Err(KeyError::Unknown) => (RxInvalidRKey, TxInvalidRKey),
+                Err(KeyError::OtherDomain) => (RxDomainError, TxDomainError),
+                Err(KeyError::NoAccess) => (RxNoPermission, TxNoPermission),
+                Err(KeyError::OutOfRange) => (RxRangeError, TxRangeError),
+                Err(KeyError::Gone) => (RxPciError, TxPciError),
+            };
+            if opcode == Opcode::Read { transmitting } else { receiving }
         };
-        Err(self.reject(host, arrival, reason, cause))
+        Err(self.reject(host, arrival, reason))
     }
 
-    /// Completes the request's receive, if it took one, and expects the next request.
+    /// Completes the request's receive, if it took one, and expects the next request. A payload
+    /// that goes in the entry is read from `source` now.
     #[inline(always)]
     pub fn finish(
         &self,
         host: &impl Host,
-        arrival: &Arrival,
+        arrival: Arrival,
         request: &Request,
+        source: Memory,
     ) -> Result<(), Setback> {
-        let (position, has_receive) = (arrival.entry.position, arrival.has_receive);
-        if has_receive {
-            self.complete(host, &arrival.entry)?;
+        if let Some(position) = arrival.receive {
+            self.complete(host, self.entry(position, arrival, request), |content| {
+                match arrival.payload {
+                    Whereabouts::Placed => Ok(()),
+                    Whereabouts::InEntry => host.copy(
+                        Memory::of_adapter(&content.payload()),
+                        source,
+                        request.length,
+                        Order::Any,
+                    ),
+                    Whereabouts::InInbox(end) => {
+                        content.inbox_end().set(end);
+                        Ok(())
+                    }
+                }
+            })?;
             self.srq
                 .as_ref()
                 .map_or(&self.qp.receives, |srq| &srq.receives)
                 .prepare_to_take(position);
         }
         let sequence = if self.transport == Transport::Ud { 0 } else { request.next_psn };
-        self.advance(host, |cursor| {
-            if has_receive { cursor.past(position) } else { cursor }.with_sequence(sequence)
-        });
+        let advanced = |cursor: Cursor| {
+            arrival.receive.map_or(cursor, |position| cursor.past(position)).with_sequence(sequence)
+        };
+        // Nobody else changes the cursor during a live visit, so the host's revocable copy can
+        // stand in for a costlier compare-and-swap.
+        let word = &self.qp.context.receiver.cursor;
+        let mut cursor = advanced(word.load());
+        let (place, value) =
+            (Extent::of_span(Span::of(word)), Extent::of_bytes(cursor.as_mut_bytes()));
+        if host
+            .copy(
+                Memory::of_adapter(&place),
+                Memory::of_adapter(&value),
+                value.length(),
+                Order::Any,
+            )
+            .is_err()
+        {
+            self.advance(host, advanced);
+        }
         Ok(())
     }
 
     #[inline(always)]
-    fn complete(&self, host: &impl Host, entry: &Entry) -> Result<(), Setback> {
-        self.cq.push(host, entry, Pusher::Visitor).map_err(|error| match error {
-            PushError::Revoked => Setback::Blocked,
+    fn entry(&self, position: u32, arrival: Arrival, request: &Request) -> Entry {
+        let (opcode, is_datagram) = (request.opcode, self.transport == Transport::Ud);
+        let flag = |is_set: bool, flag: u32| if is_set { flag as u8 } else { 0 };
+        let payload = match arrival.payload {
+            Whereabouts::Placed => 0,
+            Whereabouts::InEntry => Entry::PAYLOAD_HERE,
+            Whereabouts::InInbox(_) => Entry::PAYLOAD_IN_INBOX,
+        };
+        Entry {
+            qp: self.qp.id,
+            position,
+            length: request.length,
+            immediate: if opcode.has_immediate() { request.operation.immediate } else { 0 },
+            source_qp: if is_datagram { request.source.0 } else { 0 },
+            opcode: if opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8,
+            flags: payload
+                | flag(opcode.has_immediate(), IBV_WC_WITH_IMM)
+                | flag(is_datagram, IBV_WC_GRH)
+                | flag(request.is_solicited, Entry::SOLICITED.into()),
+            ..Entry::default()
+        }
+    }
+
+    /// A visitor that has been revoked publishes nothing: its receive may have been flushed.
+    #[inline(always)]
+    fn complete(
+        &self,
+        host: &impl Host,
+        entry: Entry,
+        fill: impl Fn(&Content) -> Result<(), CopyError>,
+    ) -> Result<(), Setback> {
+        let pushed = self.cq.push_with(host, entry, |content| {
+            if host.copier().section.is_revoked() {
+                Err(CopyError::Interrupted)
+            } else {
+                fill(content)
+            }
+        });
+        pushed.map_err(|error| match error {
+            PushError::Unfilled(error) => {
+                self.local_setback(host, error, RequesterReason::TxPciError)
+            }
             PushError::Overrun => self.overrun(host),
         })
     }
@@ -382,24 +476,18 @@ impl Responder {
             cause: self.cq.overrun_cause(),
         };
         self.qp.fail(host, self.incarnation, QpState::Error, fault, Some(Event::QpFatal));
-        Setback::Silence(fault.cause)
+        host.because(fault.cause, Setback::Silence)
     }
 
     /// Does to this QP what hardware does for `reason`, and returns what the requester sees.
     #[cold]
-    pub fn reject(
-        &self,
-        host: &impl Host,
-        arrival: &Arrival,
-        reason: ResponderReason,
-        cause: Cause,
-    ) -> Setback {
-        let is_reliable = self.transport == Transport::Rc;
+    pub fn reject(&self, host: &impl Host, arrival: Arrival, reason: ResponderReason) -> Setback {
+        let (is_reliable, cause) = (self.transport == Transport::Rc, host.cause().get());
         let fails_qp = is_reliable
             || reason.is_own_fault()
             || self.transport == Transport::Ud && self.srq.is_none();
         if fails_qp {
-            let event = (!arrival.has_receive).then(|| reason.event());
+            let event = arrival.receive.is_none().then(|| reason.event());
             self.qp.fail(
                 host,
                 self.incarnation,
@@ -409,45 +497,28 @@ impl Responder {
             );
         }
         // A dropped message leaves its receive for the next one, unless that came from an SRQ.
-        if arrival.has_receive && (fails_qp || self.srq.is_some()) {
-            let (status, position) = (reason.receive_status() as u8, arrival.entry.position);
-            let entry =
-                Entry { status, reason: reason as u8, length: 0, flags: 0, ..arrival.entry };
-            let is_drained = self.drain_parcels(host).is_ok();
-            if is_drained && self.complete(host, &entry).is_ok() {
+        if let Some(position) = arrival.receive.filter(|_| fails_qp || self.srq.is_some()) {
+            let (opcode, status) = (IBV_WC_RECV as u8, reason.receive_status() as u8);
+            let entry = Entry {
+                qp: self.qp.id,
+                position,
+                opcode,
+                status,
+                reason: reason as u8,
+                ..Entry::default()
+            };
+            if self
+                .drain_parcels(host)
+                .and_then(|()| self.complete(host, entry, |_| Ok(())))
+                .is_ok()
+            {
                 self.advance(host, |cursor| cursor.past(position));
             }
         }
-        match reason.nak().filter(|_| is_reliable) {
-            Some(nak) => Setback::requester(nak, cause),
-            None => Setback::Silence(cause),
-        }
-    }
-}
-
-impl Arrival {
-    #[inline(always)]
-    fn of(responder: &Responder, request: &Request) -> Self {
-        let (opcode, is_datagram) = (request.opcode, responder.transport == Transport::Ud);
-        let flag = |is_set: bool, flag: u32| if is_set { flag as u8 } else { 0 };
-        let entry = Entry {
-            qp: responder.qp.id,
-            length: request.length,
-            immediate: if opcode.has_immediate() { request.operation.immediate } else { 0 },
-            source_qp: if is_datagram { request.source.0 } else { 0 },
-            opcode: if opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8,
-            flags: flag(opcode.has_immediate(), IBV_WC_WITH_IMM)
-                | flag(is_datagram, IBV_WC_GRH)
-                | flag(request.is_solicited, Entry::SOLICITED.into()),
-            ..Entry::default()
-        };
-        Self { entry, has_receive: false }
-    }
-}
-
-impl Setback {
-    pub fn requester(reason: crate::RequesterReason, cause: Cause) -> Self {
-        Self::Failure(Fault { reason: Reason::Requester(reason), cause })
+        host.because(
+            cause,
+            reason.nak().filter(|_| is_reliable).map_or(Setback::Silence, Setback::Failure),
+        )
     }
 }
 
@@ -458,22 +529,8 @@ fn missing(host: &impl Host, id: ObjectId) -> Setback {
         // It is there, but this process has no room to map it.
         Some(crate::Kind::Qp) => Setback::Blocked,
         None if entry.process != crate::ProcessId::NONE => {
-            Setback::Silence(Cause::PeerExited { qp: id.0 })
+            host.because(Cause::PeerExited { qp: id.0 }, Setback::Silence)
         }
-        _ => Setback::Silence(Cause::NoSuchQp { qp: id.0 }),
+        _ => host.because(Cause::NoSuchQp { qp: id.0 }, Setback::Silence),
     }
-}
-
-/// A read's faults are found as its response is sent; all others as the request arrives.
-#[cold]
-fn remote_key_reason(opcode: Opcode, cause: Cause) -> ResponderReason {
-    use ResponderReason::*;
-    let (receiving, transmitting) = match cause {
-        Cause::UnknownKey { .. } => (RxInvalidRKey, TxInvalidRKey),
-        Cause::KeyOfOtherDomain { .. } => (RxDomainError, TxDomainError),
-        Cause::KeyLacksAccess { .. } => (RxNoPermission, TxNoPermission),
-        Cause::OutsideRegion { .. } => (RxRangeError, TxRangeError),
-        _ => (RxPciError, TxPciError),
-    };
-    if opcode == Opcode::Read { transmitting } else { receiving }
 }

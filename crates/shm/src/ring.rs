@@ -10,12 +10,14 @@ use crate::sync::{
     Acquire, AtomicU32, Relaxed, Release, SeqCst, fence_after_rmw, prefetch_to_read,
     prefetch_to_write,
 };
-use crate::{Line, Owner, Record, Word};
+use crate::{Line, Owner, Word};
 
 /// Slots beyond the ring's limit, so that evicted ones cost it no capacity.
 const SPARE_SLOTS: u32 = 8;
 /// How far ahead of its claim a producer fetches, so that a later claim finds its line at hand.
 const CLAIM_AHEAD: u32 = 6;
+/// How many entries a consumer that has fallen behind fetches at once.
+const FETCH_RUN: u32 = 16;
 /// How often the consumer looks at a claimed slot before it evicts the claim.
 const PATIENCE: usize = if cfg!(loom) { 0 } else { 200 };
 
@@ -38,7 +40,7 @@ struct Stamp {
 #[repr(C, align(64))]
 pub struct Slot<T> {
     stamp: Word<Stamp>,
-    entry: Record<T>,
+    entry: T,
 }
 
 #[cfg_attr(not(loom), derive(FromBytes))]
@@ -56,6 +58,10 @@ struct Producers {
 struct Consumer {
     consumed: AtomicU32,
     evictions: AtomicU32,
+    /// Entries up to here have been fetched ahead.
+    fetched: AtomicU32,
+    /// The position from which fetching ahead is worth another try.
+    next_probe: AtomicU32,
 }
 
 #[cfg_attr(not(loom), derive(FromBytes))]
@@ -69,19 +75,26 @@ pub struct RingCursors {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Full;
 
-#[derive(Clone, Copy)]
 pub struct Ring<'a, T> {
     cursors: &'a RingCursors,
     slots: &'a [Slot<T>],
     limit: u32,
 }
 
+impl<T> Clone for Ring<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ring<'_, T> {}
+
 #[inline(always)]
 fn distance(later: u32, earlier: u32) -> i32 {
     later.wrapping_sub(earlier) as i32
 }
 
-impl<'a, T: FromBytes + Copy> Ring<'a, T> {
+impl<'a, T> Ring<'a, T> {
     /// The number of slots for a ring that holds `limit` entries.
     #[inline(always)]
     pub fn slots_for(limit: u32) -> usize {
@@ -178,7 +191,7 @@ impl<'a, T: FromBytes + Copy> Ring<'a, T> {
 
     /// For the consumer: the oldest entry, which stays until [`Self::pop`].
     #[inline(always)]
-    pub fn front(&self) -> Option<&'a Record<T>> {
+    pub fn front(&self) -> Option<&'a T> {
         loop {
             let position = self.cursors.consumer.consumed.load(Relaxed).wrapping_add(1);
             let slot = self.slot(position);
@@ -221,11 +234,40 @@ impl<'a, T: FromBytes + Copy> Ring<'a, T> {
         consumed.store(consumed.load(Relaxed).wrapping_add(1), Release);
     }
 
-    /// For the consumer, when entries are queuing: starts fetching the one `ahead` of the front.
+    /// For a consumer that is waiting: keeps the slot after the front at hand, which it will look at next.
     #[inline(always)]
-    pub fn prepare_to_read(&self, ahead: u32) {
-        let consumed = self.cursors.consumer.consumed.load(Relaxed);
-        prefetch_to_read(self.slot(consumed.wrapping_add(ahead + 1)));
+    pub fn prepare_to_wake(&self) {
+        prefetch_to_read(self.slot(self.cursors.consumer.consumed.load(Relaxed).wrapping_add(2)));
+    }
+
+    /// For a consumer that finds entries queuing: fetches a run of them at once. It first probes
+    /// the far end, since fetching a slot that a producer is about to fill would stall that one.
+    #[inline(always)]
+    pub fn fetch_ahead(&self) {
+        let consumer = &self.cursors.consumer;
+        let consumed = consumer.consumed.load(Relaxed);
+        if consumer.next_probe.load(Relaxed).wrapping_sub(consumed).wrapping_sub(1) >= 2 * FETCH_RUN
+        {
+            self.probe(consumed);
+        }
+    }
+
+    #[inline(never)]
+    fn probe(&self, consumed: u32) {
+        let consumer = &self.cursors.consumer;
+        let fetched = Some(consumer.fetched.load(Relaxed))
+            .filter(|fetched| fetched.wrapping_sub(consumed) <= FETCH_RUN)
+            .unwrap_or(consumed);
+        let end = fetched.wrapping_add(FETCH_RUN);
+        if self.slot(end).stamp.load().position == end {
+            (1..FETCH_RUN)
+                .chain([2 * FETCH_RUN])
+                .for_each(|ahead| prefetch_to_read(self.slot(fetched.wrapping_add(ahead))));
+            consumer.fetched.store(end, Relaxed);
+            consumer.next_probe.store(end.wrapping_sub(FETCH_RUN / 2), Relaxed);
+        } else {
+            consumer.next_probe.store(consumed.wrapping_add(FETCH_RUN / 2), Relaxed);
+        }
     }
 
     /// The published entries that have not been popped. Only the consumer may change them.
@@ -269,11 +311,16 @@ pub struct Claim<'a, T> {
     stamp: Stamp,
 }
 
-impl<T: FromBytes + Copy> Claim<'_, T> {
+impl<'a, T> Claim<'a, T> {
+    /// To be filled before it is published.
+    #[inline(always)]
+    pub fn entry(&self) -> &'a T {
+        &self.slot.entry
+    }
+
     /// False if the claim was evicted, and so nothing was published. Success is a full fence.
     #[inline(always)]
-    pub fn publish(self, entry: T) -> bool {
-        self.slot.entry.set(entry);
+    pub fn publish(self) -> bool {
         let published = self.slot.stamp.replace(self.stamp, Stamp { state: READY, ..self.stamp });
         fence_after_rmw();
         if !published {
@@ -294,7 +341,7 @@ pub struct Unread<'a, T> {
 }
 
 impl<'a, T> Unread<'a, T> {
-    pub fn entry(&self) -> &'a Record<T> {
+    pub fn entry(&self) -> &'a T {
         &self.slot.entry
     }
 

@@ -6,7 +6,9 @@ use std::ptr::NonNull;
 
 use zerocopy::FromBytes;
 
-/// Views are for types made of atomics and [`Record`](crate::Record)s.
+use crate::{Record, Word};
+
+/// Views are for types made of atomics and [`Record`]s.
 #[derive(Clone, Copy)]
 pub struct Span<'a> {
     start: NonNull<u8>,
@@ -19,12 +21,28 @@ unsafe impl Send for Span<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for Span<'_> {}
 
+/// # Safety
+/// Every byte of the type is in a cell, and any bit pattern is valid.
+pub unsafe trait AllCells {}
+
+// SAFETY: a record is one cell.
+unsafe impl<T: FromBytes, const N: usize> AllCells for [Record<T>; N] {}
+// SAFETY: a word is one atomic.
+unsafe impl<T> AllCells for Word<T> {}
+
 impl<'a> Span<'a> {
     /// # Safety
     /// The bytes must stay readable and writable for `'a`.
     #[inline(always)]
     pub(crate) unsafe fn new(start: NonNull<u8>, length: usize) -> Self {
         Self { start, length, memory: PhantomData }
+    }
+
+    /// The bytes of a shared value.
+    #[inline(always)]
+    pub fn of<T: AllCells>(value: &'a T) -> Self {
+        // SAFETY: every byte of the value may be changed through a shared reference.
+        unsafe { Self::new(NonNull::from(value).cast(), size_of::<T>()) }
     }
 
     #[inline(always)]

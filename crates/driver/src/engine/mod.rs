@@ -12,8 +12,8 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use rustix::time::{ClockId, clock_gettime};
 use softhca_adapter::{
-    Backing, ChannelId, Copier, CopierId, CopyError, Extent, Fabric, Host, Memory, Nanos, Notice,
-    Order, ProcessId, Refusal, Way, Ways, WindowId, limits, refusal,
+    Backing, Cause, ChannelId, Copier, CopierId, CopyError, Extent, Fabric, Host, Memory, Nanos,
+    Notice, Order, ProcessId, Refusal, Way, Ways, WindowId, limits, refusal,
 };
 use strum::IntoEnumIterator;
 
@@ -83,6 +83,7 @@ impl<S> Reach<S> {
 pub struct Memo {
     contacts: [Cell<Contact>; 16],
     catches_bus_errors: Cell<Option<bool>>,
+    cause: Cell<Cause>,
 }
 
 impl Memo {
@@ -90,6 +91,7 @@ impl Memo {
         Self {
             contacts: [const { Cell::new(Contact::NONE) }; 16],
             catches_bus_errors: Cell::new(None),
+            cause: Cell::new(Cause::NoReceive),
         }
     }
 }
@@ -306,6 +308,11 @@ impl<S: Services> Host for Engine<'_, S> {
     #[inline(always)]
     fn now(&self) -> Nanos {
         now()
+    }
+
+    #[inline(always)]
+    fn cause(&self) -> &Cell<Cause> {
+        &self.memo.cause
     }
 
     #[inline(always)]

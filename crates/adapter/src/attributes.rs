@@ -44,7 +44,7 @@ impl Attributes {
     }
 
     #[inline(always)]
-    fn mtu_bits(&self) -> u32 {
+    pub fn mtu_bits(&self) -> u32 {
         7 + u32::from(self.mtu & 7)
     }
 

@@ -7,6 +7,7 @@ use softhca_shm::{Owner, Record, Section, Visit};
 use strum::{EnumCount, EnumIter, EnumString, IntoStaticStr};
 use zerocopy::FromBytes;
 
+use crate::cq::SharedWords;
 use crate::host::Patience;
 use crate::{Fabric, Host, ObjectId, ProcessId};
 
@@ -53,6 +54,8 @@ pub struct Copier {
     process: AtomicU32,
     thread: AtomicU32,
     bytes: [AtomicU64; Way::COUNT],
+    /// Where a small payload is gathered.
+    pub(crate) staging: SharedWords,
     pub section: Section,
     /// Follows the section's guard, so that the two make one list.
     pub iovecs: [Record<[u64; 2]>; IOVECS],

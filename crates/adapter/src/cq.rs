@@ -4,18 +4,27 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
 use softhca_abi::*;
-use softhca_shm::{Block, Line, Lock, Mark, Record, Ring, RingCursors, Slot, Span, Word};
+use softhca_shm::{Block, Line, Lock, Mark, Record, Ring, RingCursors, Slot, Span, Wheel, Word};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::inbox::Inbox;
 use crate::spec::Fixed;
 use crate::{
-    Attention, Cause, CopierId, CopyError, CqSpec, Event, Extent, Fabric, Host, Kind, Notice,
-    ObjectId, ProcessId, Urgency,
+    Attention, Cause, CopierId, CqSpec, Event, Extent, Fabric, Host, Kind, Notice, ObjectId,
+    ProcessId, Urgency,
 };
 
 /// The most payload that fits in an entry, as on ConnectX.
 pub(crate) const ENTRY_PAYLOAD_BYTES: usize = 32;
+
+pub(crate) type Words = [u64; ENTRY_PAYLOAD_BYTES / 8];
+/// Read word by word: a wider load would have to wait for a narrower store to finish.
+pub(crate) type SharedWords = [Record<u64>; ENTRY_PAYLOAD_BYTES / 8];
+
+#[inline(always)]
+pub(crate) fn read_words(words: &SharedWords) -> Words {
+    [words[0].get(), words[1].get(), words[2].get(), words[3].get()]
+}
 
 #[derive(Clone, Copy, Default, FromBytes)]
 #[repr(C)]
@@ -37,7 +46,7 @@ pub(crate) struct Entry {
 pub(crate) struct Content {
     pub entry: Record<Entry>,
     /// The message itself, or where it ends in the inbox.
-    payload: [Record<Mark>; ENTRY_PAYLOAD_BYTES / size_of::<Mark>()],
+    pub payload: SharedWords,
 }
 
 const _: () = assert!(size_of::<Slot<Content>>() == 64);
@@ -62,13 +71,13 @@ impl Entry {
 
 impl Content {
     #[inline(always)]
-    pub fn payload(&self) -> Extent<'_> {
-        Extent::of_span(Span::of(&self.payload))
+    pub fn payload_bytes(&self) -> Extent<'_> {
+        Extent::of_span(Span::of(&self.payload[..]))
     }
 
     #[inline(always)]
-    pub fn inbox_end(&self) -> &Record<Mark> {
-        &self.payload[0]
+    pub fn inbox_end(&self) -> Mark {
+        zerocopy::transmute!(self.payload[0].get())
     }
 }
 
@@ -125,7 +134,7 @@ pub struct Cq {
 #[derive(Clone, Copy)]
 pub(crate) enum PushError {
     Overrun,
-    Unfilled(CopyError),
+    Revoked,
 }
 
 impl Fabric {
@@ -137,7 +146,12 @@ impl Fabric {
             .heap
             .span(context.fixed.queues.get())?
             .slice(0, Ring::<Content>::slots_for(depth))?;
-        Some(Cq { id, process, context, ring: Ring::new(&context.cursors, slots, depth) })
+        Some(Cq {
+            id,
+            process,
+            context,
+            ring: Ring::new(&context.cursors, Wheel::new(slots)?, depth),
+        })
     }
 }
 
@@ -150,19 +164,21 @@ impl Cq {
         Cause::CqOverrun { cq: self.id.0, depth: self.spec().depth }
     }
 
-    /// Adds an entry that has no payload.
+    /// Adds an entry for the work queue's own program, or for the daemon.
     #[inline(always)]
     pub(crate) fn push(&self, host: &impl Host, entry: Entry) -> Result<(), PushError> {
-        self.push_with(host, entry, |_| Ok(()))
+        self.push_unless(host, entry, Words::default(), || false)
     }
 
-    /// `fill` runs once the slot is claimed, and may call the entry off.
+    /// `is_revoked` is asked once the slot is claimed. A consumer may be spinning on that slot, so
+    /// everything else is ready beforehand.
     #[inline(always)]
-    pub(crate) fn push_with(
+    pub(crate) fn push_unless(
         &self,
         host: &impl Host,
         entry: Entry,
-        fill: impl Fn(&Content) -> Result<(), CopyError>,
+        payload: Words,
+        is_revoked: impl Fn() -> bool,
     ) -> Result<(), PushError> {
         if self.context.flags.load(Acquire) & OVERRUN != 0 {
             return Err(PushError::Overrun);
@@ -172,11 +188,16 @@ impl Cq {
                 self.raise(host, OVERRUN);
                 return Err(PushError::Overrun);
             };
-            claim.entry().entry.set(entry);
-            if let Err(error) = fill(claim.entry()) {
+            if is_revoked() {
                 claim.cancel();
-                return Err(PushError::Unfilled(error));
+                return Err(PushError::Revoked);
             }
+            claim.entry().entry.set(entry);
+            let [first, second, third, fourth] = &claim.entry().payload;
+            first.set(payload[0]);
+            second.set(payload[1]);
+            third.set(payload[2]);
+            fourth.set(payload[3]);
             if claim.publish() {
                 break;
             }

@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use zerocopy::IntoBytes;
 
 use crate::copier::Stay;
+use crate::express::Link;
 use crate::grh::GRH_BYTES;
 use crate::limits::{MESSAGE_BYTES, MTU_BYTES};
 use crate::memory::Extents;
@@ -13,8 +14,7 @@ use crate::requester::Progress;
 use crate::responder::{Path, Request, Responder, Setback};
 use crate::send_queue::{Payload, Send};
 use crate::{
-    Cause, Extent, Host, Memory, ObjectId, Opcode, Order, ProcessId, Qp, RequesterReason,
-    SendFlags, Transport,
+    Cause, Extent, Host, Memory, ObjectId, Opcode, Order, ProcessId, Qp, RequesterReason, Transport,
 };
 
 /// A work request with this bit in its Q_Key uses the QP's own.
@@ -45,18 +45,16 @@ impl<'q> Errand<'q> {
         budget: u32,
     ) -> Result<(), Setback> {
         let qp = self.qp;
-        let request = Request {
-            source: qp.id,
-            opcode: send.opcode(),
-            operation: send.header.operation.get(),
-            length: checked_length(host, qp, send)?,
-            psn: progress.psn,
+        let request = Request::of(
+            qp,
+            send,
+            checked_length(host, qp, send)?,
+            progress.psn,
             next_psn,
-            mtu_bytes: qp.attributes().mtu_bytes(),
-            is_solicited: send.flags().contains(SendFlags::SOLICITED),
-        };
+            qp.attributes().mtu_bytes(),
+        );
         if qp.spec().transport() == Transport::Ud {
-            return self.deliver_datagram(host, send, request);
+            return self.deliver_datagram(host, send, progress.next, request);
         }
         let peer = ObjectId(qp.attributes().peer);
         self.visit(host, peer);
@@ -68,7 +66,7 @@ impl<'q> Errand<'q> {
             resolved?;
         }
         if self.responder.is_none() {
-            let own = qp.attributes();
+            let (own_status, own) = (qp.status(), qp.attributes());
             let path = Path {
                 transport: qp.spec().transport(),
                 source: qp.id,
@@ -79,10 +77,11 @@ impl<'q> Errand<'q> {
             let responder = self.find(host, peer)?;
             responder.admit(host, &path)?;
             self.responder = Some(responder);
+            host.recall().link.replace(Link::between(host, qp, own_status, &responder));
         }
         let Some(responder) = &self.responder else { return Err(Setback::Blocked) };
-        if std::mem::replace(&mut progress.incarnation, responder.incarnation)
-            != responder.incarnation
+        if std::mem::replace(&mut progress.incarnation, responder.status.incarnation)
+            != responder.status.incarnation
         {
             progress.offset = 0;
         }
@@ -126,11 +125,12 @@ impl<'q> Errand<'q> {
         &mut self,
         host: &impl Host,
         send: Send,
+        position: u32,
         request: Request,
     ) -> Result<(), Setback> {
         const DATAGRAM_BYTES: usize = GRH_BYTES + MTU_BYTES as usize;
         let (qp, own) = (self.qp, self.qp.attributes());
-        let destination = send.destination().ok_or(Setback::Blocked)?.get();
+        let destination = qp.sends.destination(position).ok_or(Setback::Blocked)?.get();
         if destination.domain != qp.spec().domain {
             return Err(host.because(
                 Cause::AddressHandleOfOtherDomain,
@@ -262,7 +262,7 @@ fn converse(
                 return Err(Setback::Unfinished);
             }
         }
-        responder.finish(host, arrival, request, local)?;
+        responder.finish(host, arrival, request)?;
     }
     if request.opcode.is_atomic() {
         is_local_valid?;

@@ -1,13 +1,13 @@
 //! The tables at the root of a fabric's shared memory.
 
 use std::fmt;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 use softhca_shm::{Bitmap, Block, Heap, HeapFile, Line, Record, Turn, Word};
 use strum::FromRepr;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{ByteEq, FromBytes, Immutable, IntoBytes};
 
 use crate::limits::{ADAPTERS, COPIERS, OBJECTS, PORTS, PROCESSES, REGION_SLOTS, WINDOWS};
 use crate::{AdapterInfo, Copier, CopierId, Port, Region, WindowId};
@@ -76,7 +76,7 @@ pub enum Kind {
     Srq,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Default, ByteEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct ObjectEntry {
     pub context: Block,
@@ -114,6 +114,7 @@ pub(crate) struct Root {
     pub regions: [Region; REGION_SLOTS],
     is_daemon_ticking: Line<AtomicU32>,
     copiers_used: Line<AtomicU32>,
+    pub objects_created: AtomicU64,
     attention: Bitmap<{ (OBJECTS + COPIERS) / 4096 }>,
     atomic_locks: [Line<Turn>; ATOMIC_LOCKS],
     pub adapters: [Record<AdapterInfo>; ADAPTERS],
@@ -181,6 +182,7 @@ impl Fabric {
         }
     }
 
+    #[inline(always)]
     fn window_slot(&self, id: WindowId) -> &'static AtomicU32 {
         &self.root.windows[id.0 as usize % WINDOWS]
     }
@@ -194,6 +196,7 @@ impl Fabric {
         self.window_slot(id).store(0, SeqCst);
     }
 
+    #[inline(always)]
     pub fn is_window_open(&self, id: WindowId) -> bool {
         self.window_slot(id).load(Acquire) == id.0
     }

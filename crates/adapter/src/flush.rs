@@ -3,28 +3,30 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use softhca_abi::*;
+use softhca_shm::LockGuard;
 
 use crate::copier::Stay;
 use crate::cq::Entry;
+use crate::host::wait_for_lock;
 use crate::inbox::TURN_PATIENCE;
 use crate::qp::Status;
 use crate::requester::Progress;
 use crate::{Attention, Cq, Event, Host, Outcome, Qp, QpState, Urgency};
+
+/// Waits for a flush that is under way, and keeps the next from starting.
+pub(crate) fn lock_out_flushes(host: &impl Host, qp: &Qp) -> Option<LockGuard<'static>> {
+    wait_for_lock(host, &qp.context.receiver.flusher, false)
+}
 
 impl Qp {
     /// Flushes the send queue and, in the error state, the receives. The send lock is held.
     #[cold]
     pub(crate) fn flush(&self, host: &impl Host) -> Outcome {
         let (sender, spec) = (&self.context.sender, self.spec());
-        let (Some(send_cq), Some(receive_cq)) =
-            (host.fabric().cq(spec.send_cq), host.fabric().cq(spec.receive_cq))
-        else {
-            return Outcome::Blocked;
-        };
+        let Some(send_cq) = host.fabric().cq(spec.send_cq) else { return Outcome::Blocked };
         let (mut next, posted) = (sender.progress.get().next, sender.posted.get());
         while next != posted {
-            let opcode =
-                self.sends.get(next).map_or(IBV_WC_SEND, |send| send.opcode().completion());
+            let opcode = self.sends.get(next).opcode().completion();
             self.push_flushed(host, &send_cq, opcode, next);
             next = next.wrapping_add(1);
         }
@@ -33,14 +35,25 @@ impl Qp {
             psn: sender.progress.get().psn,
             ..Progress::default()
         });
-        if self.state() == QpState::Error && self.flush_receives(host, &receive_cq).is_none() {
+        self.flush_receives(host)
+    }
+
+    /// A receive that is posted at this very moment can be missed, if its poster misses the failure
+    /// too. So the daemon flushes a failed QP again a little later.
+    pub(crate) fn flush_receives(&self, host: &impl Host) -> Outcome {
+        let Some(_guard) = self.context.receiver.flusher.try_lock(false) else {
             return Outcome::Blocked;
+        };
+        let flush = || self.flush_if_unvisited(host, &host.fabric().cq(self.spec().receive_cq)?);
+        if self.state() != QpState::Error || flush().is_some() {
+            Outcome::Idle
+        } else {
+            Outcome::Blocked
         }
-        Outcome::Idle
     }
 
     /// `None` while anyone could still write to the receives' buffers.
-    fn flush_receives(&self, host: &impl Host, cq: &Cq) -> Option<()> {
+    fn flush_if_unvisited(&self, host: &impl Host, cq: &Cq) -> Option<()> {
         let fabric = host.fabric();
         let mut visitors =
             fabric.visits_to(self.process).filter(|(_, visit)| visit.object == self.id.0);
@@ -54,7 +67,7 @@ impl Qp {
             let _stay = Stay::begin(host, self.process, self.process, cq.id);
             inbox.drain(host, inbox.lane().writer().position(), TURN_PATIENCE).ok()?;
         }
-        let _guard = self.context.poster.lock.try_lock()?;
+
         let cursor = &self.context.receiver.cursor;
         let complete = |position: u32| {
             self.push_flushed(host, cq, IBV_WC_RECV, position);

@@ -1,11 +1,10 @@
 //! What the adapter needs from the thread that runs it.
 
-use std::cell::Cell;
-
 use softhca_shm::{Lock, LockGuard};
 
 use crate::{
-    Attention, Cause, ChannelId, Copier, CopierId, CopyError, Fabric, Memory, Notice, Order, Ways,
+    Attention, Cause, ChannelId, Copier, CopierId, CopyError, Fabric, Memory, Notice, Order,
+    Recall, Ways,
 };
 
 /// A time on a monotonic clock that the whole fabric shares, or a duration.
@@ -25,9 +24,10 @@ pub trait Host {
     fn copier(&self) -> &'static Copier;
     /// The ways of moving bytes that this thread may use.
     fn ways(&self) -> Ways;
+    /// Whether this is the only thread that its process has ever had.
+    fn is_alone(&self) -> bool;
     fn now(&self) -> Nanos;
-    /// The numbers behind the latest setback. They travel here so that results stay in registers.
-    fn cause(&self) -> &Cell<Cause>;
+    fn recall(&self) -> &Recall;
 
     /// Copies `length` bytes, unless the copier's visit is revoked first.
     fn copy(&self, to: Memory, from: Memory, length: u32, order: Order) -> Result<(), CopyError>;
@@ -44,7 +44,7 @@ pub trait Host {
     #[cold]
     #[inline(never)]
     fn because<T>(&self, cause: Cause, outcome: T) -> T {
-        self.cause().set(cause);
+        self.recall().cause.set(cause);
         outcome
     }
 
@@ -98,9 +98,18 @@ impl Patience {
 /// holding it.
 #[inline(always)]
 pub fn lock<'a>(host: &impl Host, lock: &'a Lock) -> Option<LockGuard<'a>> {
+    lock.try_lock(host.is_alone()).or_else(|| wait_for_lock(host, lock, host.is_alone()))
+}
+
+#[cold]
+pub(crate) fn wait_for_lock<'a>(
+    host: &impl Host,
+    lock: &'a Lock,
+    is_alone: bool,
+) -> Option<LockGuard<'a>> {
     let mut patience = Patience::endless();
     loop {
-        if let Some(guard) = lock.try_lock() {
+        if let Some(guard) = lock.try_lock(is_alone) {
             return Some(guard);
         }
         if !patience.wait(host, None) {

@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::host::Patience;
 use crate::memory::Extents;
-use crate::{CopyError, Extent, Host, Memory, Nanos, ObjectId, Order, ProcessId};
+use crate::{Backing, CopyError, Extent, Host, Memory, Nanos, ObjectId, Order, ProcessId};
 
 const LINE: usize = 64;
 const LINES: usize = (1 << 20) / LINE;
@@ -48,7 +48,9 @@ pub(crate) struct Senders {
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Parcel {
-    destination: Extent<'static>,
+    address: u64,
+    length: u32,
+    backing: Backing,
     qp: ObjectId,
     /// Where the payload starts, from the start of this header.
     start: u16,
@@ -58,7 +60,7 @@ struct Parcel {
 impl Parcel {
     #[inline(always)]
     fn lines(&self) -> usize {
-        (usize::from(self.start) + self.destination.length() as usize).div_ceil(LINE)
+        (usize::from(self.start) + self.length as usize).div_ceil(LINE)
     }
 }
 
@@ -116,7 +118,9 @@ impl Inbox {
             LINE + address as usize % LINE
         };
         let mut parcel = Parcel {
-            destination: Extent::new(address, length, destination.backing()),
+            address,
+            length,
+            backing: destination.backing(),
             qp,
             start: start as u16,
             ends_write: (order == Order::LastWordLast).into(),
@@ -144,7 +148,7 @@ impl Inbox {
         parcel: &mut Parcel,
         source: Memory,
     ) -> Result<(), CopyError> {
-        let length = parcel.destination.length();
+        let length = parcel.length;
         let payload = self.payload(at, parcel).ok_or(CopyError::Interrupted)?;
         let place = self
             .ring
@@ -163,7 +167,7 @@ impl Inbox {
     #[inline(always)]
     fn payload(&self, at: Mark, parcel: &Parcel) -> Option<Extent<'static>> {
         let offset = at.line_in(LINES) * LINE + usize::from(parcel.start);
-        self.ring.part(offset, parcel.destination.length() as usize).map(Extent::of_span)
+        self.ring.part(offset, parcel.length as usize).map(Extent::of_span)
     }
 
     #[cold]
@@ -246,7 +250,7 @@ impl Inbox {
             let Some((parcel, payload)) = self.parcel(at) else {
                 return Err((CopyError::Interrupted, at));
             };
-            destinations.push(parcel.destination);
+            destinations.push(Extent::new(parcel.address, parcel.length, parcel.backing));
             payloads.push(payload);
             length += payload.length();
             at = at.plus(parcel.lines());

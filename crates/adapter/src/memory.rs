@@ -4,18 +4,35 @@ use std::marker::PhantomData;
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
-use softhca_shm::Span;
+use softhca_shm::{Record, Span};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{ProcessId, limits};
 
 /// A scatter/gather entry, laid out as `ibv_sge`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Sge {
     pub address: u64,
     pub length: u32,
     pub key: u32,
+}
+
+/// An entry in a work request's slot, or sixteen bytes of inline data.
+pub(crate) type SharedSge = [Record<u64>; 2];
+
+impl Sge {
+    #[inline(always)]
+    pub(crate) fn read([address, rest]: &SharedSge) -> Self {
+        let rest = rest.get();
+        Self { address: address.get(), length: rest as u32, key: (rest >> 32) as u32 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn write(self, [address, rest]: &SharedSge) {
+        address.set(self.address);
+        rest.set(u64::from(self.key) << 32 | u64::from(self.length));
+    }
 }
 
 /// One process's shared mapping of a file, which others can map too. Never reused.
@@ -45,8 +62,7 @@ impl Backing {
 }
 
 /// Bytes that the adapter may touch: its own, or those behind a key that it has checked.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C, packed)]
+#[derive(Clone, Copy)]
 pub struct Extent<'a> {
     address: u64,
     length: u32,

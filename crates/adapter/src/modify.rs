@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use softhca_abi::*;
 
 use crate::attributes::{Attributes, PSN_MASK};
+use crate::flush::lock_out_flushes;
 use crate::qp::{Cursor, Status};
 use crate::receive_queue::daemon_gone;
 use crate::requester::Progress;
@@ -28,7 +29,7 @@ impl Qp {
         new: &ibv_qp_attr,
         mask: u32,
     ) -> Result<Outcome, Refusal> {
-        let _guard = lock(host, &self.context.sender.lock).ok_or_else(daemon_gone)?;
+        let guard = lock(host, &self.context.sender.lock).ok_or_else(daemon_gone)?;
         let (mask, spec, from) = (Mask::from_bits_retain(mask), self.spec(), self.state());
         let to = if mask.contains(Mask::STATE) { state_from(new.qp_state)? } else { from };
         transitions::check(spec.transport(), from, to, mask)?;
@@ -57,7 +58,7 @@ impl Qp {
         }
         let moved = self.context.status.update(|mut status| {
             let is_unchanged = status.state() == from || to == QpState::Error;
-            status.state = to as u8;
+            (status.state, status.revision) = (to as u8, status.revision.wrapping_add(1));
             if to == QpState::Rts {
                 status.requester_reason = 0;
                 status.events_raised &= !Event::SqDrained.bit();
@@ -72,8 +73,10 @@ impl Qp {
         );
         if to == QpState::Error {
             await_visitors(host, self.process, Some(self.id));
+            // A thread that is posting receives now must finish before the flush looks.
+            drop(lock(host, &self.context.poster.lock));
         }
-        Ok(self.run_locked(host))
+        Ok(self.run_locked(host, guard))
     }
 
     /// Stops all work and discards it, with its unpolled completions. Afterwards nothing touches
@@ -97,7 +100,7 @@ impl Qp {
         };
         await_visitors(host, self.process, Some(self.id));
 
-        let _guard = lock(host, &context.poster.lock);
+        let _guards = (lock(host, &context.poster.lock), lock_out_flushes(host, self));
         let (sends, receives) = (context.sender.posted.get(), context.poster.posted.load(Acquire));
         let cursor = context.receiver.cursor.swap(Cursor::new(receives, fresh(old).incarnation));
         let srq = fabric.srq(spec.srq);

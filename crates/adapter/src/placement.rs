@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
 use crate::cq::ENTRY_PAYLOAD_BYTES;
+use crate::express::gather;
 use crate::inbox::{AppendError, Inbox, PARCEL_BYTES, TURN_PATIENCE, take_turn};
 use crate::responder::{Arrival, Request, Responder, Setback, Whereabouts};
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 };
 
 /// A message longer than this is cut up, so that the receiver starts before the sender ends.
-const SMALLEST_PARCEL: u32 = 16 << 10;
+pub(crate) const SMALLEST_PARCEL: u32 = 16 << 10;
 /// A shorter write is quicker by system call than by a round trip to the target's poller.
 const WRITE_THROUGH_INBOX_FROM: u32 = 32 << 10;
 /// How long a write waits for a poller that places nothing.
@@ -43,7 +44,9 @@ impl Responder {
         let (is_send, length) = (request.opcode.is_send(), request.length);
         if is_send && length as usize <= ENTRY_PAYLOAD_BYTES && host.ways().has(Way::Entry) {
             if length != 0 {
-                arrival.payload = Whereabouts::InEntry;
+                let words = gather(host, transfer.requester, length)
+                    .map_err(|error| self.incoming_setback(host, *arrival, error))?;
+                arrival.payload = Whereabouts::InEntry(words);
                 host.copier().count(Way::Entry, length);
             }
             return Ok(());
@@ -68,10 +71,34 @@ impl Responder {
             copied.map_err(|error| self.incoming_setback(host, *arrival, error))?;
             *transfer.offset = transfer.end;
         }
-        if self.qp.status().has_lost_payload != 0 {
+        if self.qp.status().has_lost_payload() {
             return Err(self.incoming_setback(host, *arrival, CopyError::DestinationFault));
         }
         Ok(())
+    }
+
+    /// For the express lane: moves a send that is one parcel at most, if that takes no system call.
+    #[inline(never)]
+    pub fn place_short_send(
+        &self,
+        host: &impl Host,
+        buffer: Extent,
+        source: Memory,
+    ) -> Option<Whereabouts> {
+        let (destination, length) =
+            (Memory::new(self.qp.process, std::slice::from_ref(&buffer)), buffer.length());
+        if host.is_near(destination, length) {
+            self.drain_parcels(host).ok()?;
+            return host
+                .copy(destination, source, length, Order::Any)
+                .ok()
+                .map(|()| Whereabouts::Placed);
+        }
+        let inbox = self.cq.inbox(host.fabric()).filter(|_| host.ways().has(Way::Ring))?;
+        let end = inbox.append(host, self.qp.id, buffer, source, Order::Any).ok()?;
+        self.qp.set_parcels_end(Some(end));
+        host.copier().count(Way::Ring, length);
+        Some(Whereabouts::InInbox(end))
     }
 
     #[inline(always)]

@@ -6,16 +6,22 @@ use softhca_abi::*;
 use softhca_shm::Mark;
 
 use crate::copier::Stay;
-use crate::cq::{Content, Entry};
+use crate::cq::{Content, ENTRY_PAYLOAD_BYTES, Entry};
 use crate::inbox::Inbox;
 use crate::memory::Extents;
 use crate::reason::RESPONDER_HALF;
 use crate::receive_queue::Receive;
 use crate::region::{KeyUse, Purpose};
-use crate::{CopyError, Cq, Host, Memory, Nanos, Order, Qp, ResponderReason, Srq, lock};
+use crate::{Cq, Host, Memory, Nanos, ObjectId, Order, Qp, ResponderReason, Srq, lock};
 
 /// After this many empty polls in a row, senders may leave writes for the poller to place.
 const IDLE_POLLS: u32 = 64;
+
+/// This many receives in a row, with no more than `GAP_POLLS` empty polls between, are a stream.
+const STREAM_ENTRIES: u32 = 8;
+const GAP_POLLS: u32 = 4;
+/// How long the poller of a stream holds back, so that it can fetch entries in bulk.
+const HEAD_START: Nanos = 1500;
 
 impl Cq {
     /// Hands over up to `most` completions, and returns how many.
@@ -32,6 +38,10 @@ impl Cq {
     fn idle(&self, host: &impl Host) {
         let empty_polls = &self.context.poller.empty_polls;
         self.ring.prepare_to_wake();
+        // A thread that spins on one CQ sees its next entry sooner if it pauses.
+        if host.recall().last_empty.replace(self.id) == self.id {
+            std::hint::spin_loop();
+        }
         if empty_polls.load(Relaxed) < IDLE_POLLS {
             empty_polls.store(empty_polls.load(Relaxed) + 1, Relaxed);
         } else if self.context.is_polled.load(Relaxed) == 0 {
@@ -47,7 +57,7 @@ impl Cq {
 
     #[inline(never)]
     fn take_offers(&self, host: &impl Host, inbox: &Inbox) {
-        if let Some(_guard) = self.context.poller.lock.try_lock() {
+        if let Some(_guard) = self.context.poller.lock.try_lock(host.is_alone()) {
             self.place_parcels(host, inbox, inbox.offered());
         }
     }
@@ -60,25 +70,32 @@ impl Cq {
         mut each: impl FnMut(usize, ibv_wc),
     ) -> usize {
         let Some(_guard) = lock(host, &self.context.poller.lock) else { return 0 };
-        let mut is_streaming = self.context.poller.empty_polls.load(Relaxed) == 0;
+        let streak = &host.recall().streak;
+        if self.context.poller.empty_polls.load(Relaxed) > GAP_POLLS {
+            streak.set(0);
+        }
         self.context.poller.empty_polls.store(0, Relaxed);
-        let (fabric, mut count, mut last_qp) = (host.fabric(), 0, None::<Qp>);
+        let (mut count, mut last_qp) = (0, host.recall().polled.borrow_mut());
         while count < most {
             let Some(content) = self.ring.front() else { break };
-            let mut entry = content.entry.get();
-            if std::mem::replace(&mut is_streaming, true) && entry.is_receive() {
-                self.ring.fetch_ahead();
+            let entry = content.entry.get();
+            if last_qp.as_ref().is_none_or(|qp| qp.id != entry.qp || !qp.is_current()) {
+                self.find_own_qp(host, entry.qp, &mut last_qp);
             }
-            if last_qp.as_ref().is_none_or(|qp| qp.id != entry.qp) {
-                last_qp = fabric.qp(entry.qp).filter(|qp| qp.process == self.process);
-            }
-            if let Some(qp) = &last_qp {
-                let id = if entry.is_receive() {
-                    self.retire_receive(host, qp, content, &mut entry)
+            if let Some(qp) = &*last_qp {
+                if !entry.is_receive() {
+                    each(count, completion(retire_send(qp, &entry), entry));
+                } else if let Some(id) = self.retire_tiny(host, qp, content, &entry) {
+                    each(count, completion(id, entry));
                 } else {
-                    retire_send(qp, &entry)
-                };
-                each(count, completion(qp, id, &entry));
+                    let (id, status, reason) = self.retire_receive(host, qp, content);
+                    each(count, completion(id, Entry { status, reason, ..entry }));
+                }
+                if entry.is_receive()
+                    && streak.replace(streak.get().saturating_add(1)) >= STREAM_ENTRIES
+                {
+                    self.ring.fetch_ahead(|| let_senders_gain(host));
+                }
                 count += 1;
             }
             self.ring.pop();
@@ -86,23 +103,53 @@ impl Cq {
         count
     }
 
+    #[inline(never)]
+    fn find_own_qp(&self, host: &impl Host, id: ObjectId, place: &mut Option<Qp>) {
+        *place = host.fabric().qp(id).filter(|qp| qp.process == self.process);
+    }
+
+    /// The commonest receive of all: its message is in the entry, and plainly fits its buffer.
     #[inline(always)]
-    fn retire_receive(
+    fn retire_tiny(
         &self,
         host: &impl Host,
         qp: &Qp,
         content: &Content,
-        entry: &mut Entry,
-    ) -> u64 {
-        let srq = srq_of(host, qp);
-        let receive = receive_of(qp, srq.as_ref(), entry);
-        self.place_payload(host, qp, srq.as_ref(), receive, content, entry);
+        entry: &Entry,
+    ) -> Option<u64> {
+        // A QP on an SRQ has no receives of its own.
+        let receive =
+            (entry.flags & Entry::PAYLOAD_HERE != 0).then(|| qp.receives.get(entry.position))??;
+        let user =
+            KeyUse { process: self.process, domain: qp.spec().domain, purpose: Purpose::Scatter };
+        let buffer = user.resolve_plainly(
+            host.fabric(),
+            receive.first(entry.length.min(ENTRY_PAYLOAD_BYTES as u32))?,
+        )?;
+        host.copy(
+            Memory::new(self.process, &[buffer]),
+            Memory::of_adapter(&content.payload_bytes()),
+            buffer.length(),
+            Order::Any,
+        )
+        .ok()?;
+        let id = receive.id();
+        qp.context.retired.receives.store(entry.position.wrapping_add(1), Release);
+        Some(id)
+    }
+
+    /// Returns the request's id, and the entry's status and reason.
+    #[inline(never)]
+    fn retire_receive(&self, host: &impl Host, qp: &Qp, content: &Content) -> (u64, u8, u8) {
+        let (srq, mut entry) = (srq_of(host, qp), content.entry.get());
+        let receive = receive_of(qp, srq.as_ref(), &entry);
+        self.place_payload(host, qp, srq.as_ref(), receive, content, &mut entry);
         let id = receive.map_or(0, |receive| receive.id());
         match srq {
             Some(srq) => srq.retire(entry.position),
             None => qp.context.retired.receives.store(entry.position.wrapping_add(1), Release),
         }
-        id
+        (id, entry.status, entry.reason)
     }
 
     /// Puts the entry's message in its receive's buffer, or turns the entry into a failure.
@@ -121,8 +168,8 @@ impl Cq {
                 .is_some_and(|receive| self.scatter(host, qp, srq, receive, content, entry.length))
         } else if entry.flags & Entry::PAYLOAD_IN_INBOX != 0 {
             self.inbox(host.fabric())
-                .is_some_and(|inbox| self.place_parcels(host, &inbox, content.inbox_end().get()))
-                && qp.status().has_lost_payload == 0
+                .is_some_and(|inbox| self.place_parcels(host, &inbox, content.inbox_end()))
+                && !qp.status().has_lost_payload()
         } else {
             return;
         };
@@ -147,11 +194,9 @@ impl Cq {
     ) -> bool {
         let domain = srq.map_or(qp.spec().domain, |srq| srq.spec().domain);
         let user = KeyUse { process: self.process, domain, purpose: Purpose::Scatter };
-        let mut extents = Extents::new();
-        if !matches!(user.resolve_list(host, receive.entries, length, &mut extents), Ok(0)) {
-            return false;
-        }
-        let payload = content.payload();
+        let (payload, mut extents) = (content.payload_bytes(), Extents::new());
+        let is_resolved =
+            matches!(user.resolve_list(host, receive.entries, length, &mut extents), Ok(0));
         let copy = || {
             host.copy(
                 Memory::new(self.process, &extents),
@@ -159,18 +204,12 @@ impl Cq {
                 length,
                 Order::Any,
             )
+            .ok()
         };
-        match copy() {
-            Err(CopyError::Interrupted) => self
-                .insist(host, || {
-                    Some(copy()).filter(|copied| *copied != Err(CopyError::Interrupted))
-                })
-                .is_some_and(|copied| copied.is_ok()),
-            copied => copied.is_ok(),
-        }
+        is_resolved && self.insist(host, copy).is_some()
     }
 
-    #[inline]
+    #[inline(never)]
     fn place_parcels(&self, host: &impl Host, inbox: &Inbox, end: Mark) -> bool {
         let placed = self.insist(host, || {
             while inbox.place_some(host, end, Nanos::MAX).ok()? {
@@ -243,10 +282,17 @@ impl Cq {
     }
 }
 
+fn let_senders_gain(host: &impl Host) {
+    let until = host.now() + HEAD_START;
+    while host.now() < until {
+        std::hint::spin_loop();
+    }
+}
+
 #[inline(always)]
 fn srq_of(host: &impl Host, qp: &Qp) -> Option<Srq> {
     let id = qp.spec().srq;
-    if id == crate::ObjectId::NONE { None } else { host.fabric().srq(id) }
+    if id == ObjectId::NONE { None } else { host.fabric().srq(id) }
 }
 
 #[inline(always)]
@@ -257,13 +303,13 @@ fn receive_of(qp: &Qp, srq: Option<&Srq>, entry: &Entry) -> Option<Receive> {
 /// Frees the request's slot, and those of the unsignalled ones before it.
 #[inline(always)]
 fn retire_send(qp: &Qp, entry: &Entry) -> u64 {
-    let id = qp.sends.get(entry.position).map_or(0, |send| send.header.id.get());
+    let id = qp.sends.get(entry.position).header.id.get();
     qp.context.retired.sends.store(entry.position.wrapping_add(1), Release);
     id
 }
 
 #[inline(always)]
-fn completion(qp: &Qp, wr_id: u64, entry: &Entry) -> ibv_wc {
+fn completion(wr_id: u64, entry: Entry) -> ibv_wc {
     let half = if entry.is_receive() && entry.reason != 0 { RESPONDER_HALF } else { 0 };
     ibv_wc {
         wr_id,
@@ -272,7 +318,7 @@ fn completion(qp: &Qp, wr_id: u64, entry: &Entry) -> ibv_wc {
         vendor_err: half | u32::from(entry.reason),
         byte_len: entry.length,
         __bindgen_anon_1: ibv_wc__bindgen_ty_1 { imm_data: entry.immediate },
-        qp_num: qp.id.0,
+        qp_num: entry.qp.0,
         src_qp: entry.source_qp,
         wc_flags: (entry.flags & Entry::VERBS_FLAGS).into(),
         pkey_index: 0,

@@ -1,13 +1,13 @@
 //! A queue pair's context, and the changes to its status that anyone may make.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
 use softhca_abi::*;
-use softhca_shm::{Line, Mark, Record, Word};
+use softhca_shm::{Line, Lock, Mark, Record, Word};
 use strum::{Display, FromRepr};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{ByteEq, FromBytes, Immutable, IntoBytes};
 
 use crate::attributes::{Attributes, PSN_MASK};
 use crate::fault::FaultRecord;
@@ -44,8 +44,8 @@ impl QpState {
 }
 
 /// One word, so that a failure, its reason and its event happen together or not at all.
-#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default, ByteEq, FromBytes, IntoBytes, Immutable)]
+#[repr(C, align(8))]
 pub(crate) struct Status {
     pub state: u8,
     pub requester_reason: u8,
@@ -54,13 +54,21 @@ pub(crate) struct Status {
     pub events_due: u8,
     /// Events that have happened and do not happen twice.
     pub events_raised: u8,
-    /// A payload that had been accepted could not be placed.
-    pub has_lost_payload: u8,
+    /// Counts modifications, so that any of them shows as a change of status.
+    pub revision: u8,
     /// Counts resets, so that a visitor who slept through one changes nothing.
     pub incarnation: u16,
 }
 
 impl Status {
+    /// Among the raised events: a payload that had been accepted could not be placed.
+    const LOST_PAYLOAD: u8 = 1 << 7;
+
+    #[inline(always)]
+    pub fn has_lost_payload(self) -> bool {
+        self.events_raised & Self::LOST_PAYLOAD != 0
+    }
+
     #[inline(always)]
     pub fn state(self) -> QpState {
         QpState::from_repr(self.state).unwrap_or(QpState::Error)
@@ -112,6 +120,12 @@ impl Cursor {
         Self { receive: position, bits: self.bits | Self::HOLDING }
     }
 
+    /// The cursor after a request that completed `receive`, if it took one.
+    #[inline(always)]
+    pub fn after(self, receive: Option<u32>, sequence: u32) -> Self {
+        receive.map_or(self, |position| self.past(position)).with_sequence(sequence)
+    }
+
     /// The cursor once the receive at `position` is complete.
     #[inline(always)]
     pub fn past(self, position: u32) -> Self {
@@ -130,6 +144,8 @@ pub(crate) struct Receiver {
     /// Where this QP's last parcel ends in its CQ's inbox, if `has_parcels`.
     pub parcels_end: Word<Mark>,
     pub has_parcels: AtomicU32,
+    /// Between the program and the daemon, either of which may flush the receives.
+    pub flusher: Lock,
 }
 
 /// How far the program has polled.
@@ -138,6 +154,7 @@ pub(crate) struct Receiver {
 pub(crate) struct Retired {
     pub sends: AtomicU32,
     pub receives: AtomicU32,
+    pub driven_at: AtomicU64,
 }
 
 #[derive(FromBytes)]
@@ -158,6 +175,7 @@ const _: () = assert!(size_of::<QpContext>() <= 512);
 #[derive(Clone, Copy)]
 pub struct Qp {
     pub id: ObjectId,
+    pub(crate) serial: u64,
     pub(crate) process: ProcessId,
     pub(crate) context: &'static QpContext,
     pub(crate) receives: ReceiveSlots,
@@ -172,11 +190,17 @@ impl Fabric {
             (context.fixed.spec.get(), self.heap.span(context.fixed.queues.get())?);
         let receives = ReceiveSlots::new(queues, spec.receive_depth, spec.receive_sges)?;
         let sends = SendSlots::new(queues, ReceiveSlots::bytes_of_qp(&spec), &spec)?;
-        Some(Qp { id, process, context, receives, sends })
+        Some(Qp { id, serial: context.fixed.serial.get(), process, context, receives, sends })
     }
 }
 
 impl Qp {
+    /// Whether a view that was kept is still of the same QP.
+    #[inline(always)]
+    pub(crate) fn is_current(&self) -> bool {
+        self.context.fixed.serial.get() == self.serial
+    }
+
     #[inline(always)]
     pub fn spec(&self) -> QpSpec {
         self.context.fixed.spec.get()
@@ -242,7 +266,9 @@ impl Qp {
     /// Fails the QP because a payload that it had accepted could not be placed.
     #[cold]
     pub(crate) fn lose_payload(&self, host: &impl Host) {
-        self.context.status.update(|status| Some(Status { has_lost_payload: 1, ..status }));
+        self.context.status.update(|status| {
+            Some(Status { events_raised: status.events_raised | Status::LOST_PAYLOAD, ..status })
+        });
         let fault = Fault {
             reason: Reason::Responder(ResponderReason::RxPciError),
             cause: Cause::MemoryUnreachable,

@@ -1,16 +1,17 @@
 //! Receive work requests: their slots, and a QP's own queue of them.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, compiler_fence};
 
-use softhca_shm::{Lock, Record, Span};
+use softhca_shm::{Lock, Record, Span, StridedWheel};
 use zerocopy::FromBytes;
 
+use crate::memory::SharedSge;
 use crate::refusal::Refusal;
 use crate::{Host, Qp, QpSpec, QpState, Sge, lock, refusal, require};
 
 /// Both sides fetch this many slots ahead, as the other side touched them last.
-const FETCH_AHEAD: u32 = 8;
+const FETCH_AHEAD: u32 = 16;
 
 #[derive(FromBytes)]
 #[repr(C)]
@@ -25,10 +26,18 @@ struct Header {
 pub(crate) struct Receive {
     pub position: u32,
     header: &'static Header,
-    pub entries: &'static [Record<Sge>],
+    pub entries: &'static [SharedSge],
 }
 
 impl Receive {
+    /// The start of its buffer, if the first entry holds `length` bytes.
+    #[inline(always)]
+    pub fn first(&self, length: u32) -> Option<Sge> {
+        Some(Sge::read(self.entries.first()?))
+            .filter(|first| first.length >= length)
+            .map(|first| Sge { length, ..first })
+    }
+
     #[inline(always)]
     pub fn id(&self) -> u64 {
         self.header.id.get()
@@ -36,27 +45,18 @@ impl Receive {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct ReceiveSlots {
-    span: Span<'static>,
-    count: u32,
-    sges: u32,
-}
+pub(crate) struct ReceiveSlots(StridedWheel<'static, Header, SharedSge>);
 
 impl ReceiveSlots {
     /// Spare slots keep the poster off the lines that senders are about to read.
     #[inline(always)]
     pub fn count_for(depth: u32) -> u32 {
-        if depth == 0 { 0 } else { (depth + 3 * FETCH_AHEAD).next_power_of_two() }
-    }
-
-    #[inline(always)]
-    fn stride(sges: u32) -> usize {
-        size_of::<Header>() + sges as usize * size_of::<Sge>()
+        if depth == 0 { 1 } else { (depth + 3 * FETCH_AHEAD).next_power_of_two() }
     }
 
     #[inline(always)]
     pub fn bytes(depth: u32, sges: u32) -> usize {
-        Self::count_for(depth) as usize * Self::stride(sges)
+        StridedWheel::<Header, SharedSge>::bytes(Self::count_for(depth), sges)
     }
 
     #[inline(always)]
@@ -66,65 +66,61 @@ impl ReceiveSlots {
 
     #[inline(always)]
     pub fn new(span: Span<'static>, depth: u32, sges: u32) -> Option<Self> {
-        Some(Self {
-            span: span.part(0, Self::bytes(depth, sges))?,
-            count: Self::count_for(depth),
-            sges,
-        })
-    }
-
-    #[inline(always)]
-    fn offset(&self, position: u32) -> usize {
-        (position & self.count.wrapping_sub(1)) as usize * Self::stride(self.sges)
-    }
-
-    #[inline(always)]
-    fn header(&self, position: u32) -> Option<&'static Header> {
-        self.span.at(self.offset(position))
+        StridedWheel::new(span, 0, Self::count_for(depth), sges).map(Self)
     }
 
     /// The receive at `position`, if it has been posted.
     #[inline(always)]
     pub fn get(&self, position: u32) -> Option<Receive> {
-        let header = self
-            .header(position)
-            .filter(|header| header.stamp.load(Acquire) == position.wrapping_add(1))?;
-        let count = header.entry_count.get().min(self.sges);
-        let entries =
-            self.span.slice(self.offset(position) + size_of::<Header>(), count as usize)?;
-        Some(Receive { position, header, entries })
+        let (header, entries) = self.0.at(position);
+        (header.stamp.load(Acquire) == position.wrapping_add(1)).then_some(())?;
+        Some(Receive {
+            position,
+            header,
+            entries: entries.get(..header.entry_count.get() as usize)?,
+        })
     }
 
     /// For a sender that has just taken `position`.
     #[inline(always)]
     pub fn prepare_to_take(&self, position: u32) {
-        if let Some(header) = self.header(position.wrapping_add(FETCH_AHEAD)) {
-            header.id.prefetch_to_read();
-        }
+        self.0.at(position.wrapping_add(FETCH_AHEAD)).0.id.prefetch_to_read();
     }
 
     #[inline(always)]
     pub fn check(&self, entries: &[Sge]) -> Result<(), Refusal> {
-        let (count, most) = (entries.len(), self.sges);
+        let most = self.0.at(0).1.len();
         require!(
-            count <= most as usize,
+            entries.len() <= most,
             EINVAL,
-            "the receive has {count} entries, and the queue allows {most}"
+            "the receive has more than the queue's {} entries",
+            { most }
         );
         Ok(())
     }
 
     #[inline(always)]
     pub fn put(&self, position: u32, id: u64, entries: &[Sge]) -> Option<()> {
-        let header = self.header(position)?;
-        let slots: &[Record<Sge>] =
-            self.span.slice(self.offset(position) + size_of::<Header>(), entries.len())?;
-        slots.iter().zip(entries).for_each(|(slot, entry)| slot.set(*entry));
+        let (header, slots) = self.0.at(position);
+        write_entries(slots, entries);
         header.id.set(id);
         header.entry_count.set(entries.len() as u32);
         header.stamp.store(position.wrapping_add(1), Release);
-        self.header(position.wrapping_add(FETCH_AHEAD))?.id.prefetch_to_write();
+        self.0.at(position.wrapping_add(FETCH_AHEAD)).0.id.prefetch_to_write();
         Some(())
+    }
+}
+
+/// Returns their total length.
+#[inline(always)]
+pub(crate) fn write_entries(slots: &[SharedSge], entries: &[Sge]) -> u64 {
+    let write = |(slot, entry): (&SharedSge, &Sge)| {
+        entry.write(slot);
+        u64::from(entry.length)
+    };
+    match (slots, entries) {
+        ([slot, ..], [only]) => write((slot, only)),
+        _ => slots.iter().zip(entries).map(write).sum(),
     }
 }
 
@@ -149,10 +145,13 @@ impl Poster {
         if posted.wrapping_sub(retired) >= depth || put(posted).is_none() {
             return Err(refusal!(
                 ENOMEM,
-                "all {depth} receive slots are posted or wait to be polled"
+                "all {} receive slots are posted or wait to be polled",
+                { depth }
             ));
         }
         self.posted.store(posted.wrapping_add(1), Release);
+        // The caller looks at the QP's state next.
+        compiler_fence(SeqCst);
         Ok(())
     }
 }
@@ -171,7 +170,7 @@ impl Qp {
         needs_flush: &mut bool,
     ) -> Result<(), Refusal> {
         let poster = &self.context.poster;
-        // A flush takes this lock too, so either it sees our receives or we see the failure.
+
         let _guard = lock(host, &poster.lock).ok_or_else(daemon_gone)?;
         let (state, spec) = (self.state(), self.spec());
         require!(
@@ -186,13 +185,14 @@ impl Qp {
             "QP {} is in RESET; receives can be posted from INIT on",
             self.id
         );
-        *needs_flush = state == QpState::Error;
+
         for (id, entries) in receives {
             self.receives.check(entries)?;
             let retired = self.context.retired.receives.load(Acquire);
             poster.post(spec.receive_depth, retired, |position| {
                 self.receives.put(position, id, entries)
             })?;
+            *needs_flush |= self.state() == QpState::Error;
         }
         Ok(())
     }

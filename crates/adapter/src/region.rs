@@ -8,7 +8,7 @@ use softhca_abi::*;
 use softhca_shm::{Record, Word};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::memory::Extents;
+use crate::memory::{Extents, SharedSge};
 use crate::{Backing, Cause, DomainId, Extent, Fabric, Host, ProcessId, Refusal, Sge, require};
 
 bitflags::bitflags! {
@@ -84,6 +84,13 @@ pub struct RegionInfo {
     pub process: ProcessId,
 }
 
+impl RegionInfo {
+    #[inline(always)]
+    fn contains(&self, offset: u64, length: u32) -> bool {
+        offset.checked_add(length.into()).is_some_and(|end| end <= self.length)
+    }
+}
+
 const LIVE: u32 = 1;
 /// Requests wait while the owner changes what is mapped.
 const PAUSED: u32 = 2;
@@ -93,6 +100,9 @@ const HOLED: u32 = 8;
 const PROTECTED: u32 = 16;
 /// Payloads for it may have been left in a completion entry or an inbox.
 const DEFERRED_INTO: u32 = 32;
+
+/// The region's rights lie above the other flags, so that one test covers both.
+const ACCESS_SHIFT: u32 = 8;
 
 const PAGE_BITS: u32 = 12;
 
@@ -117,7 +127,7 @@ impl Region {
     pub fn publish(&self, keys: Keys, info: RegionInfo) {
         self.info.set(info);
         self.keys.store(keys);
-        self.flags.store(LIVE, Release);
+        self.flags.store(LIVE | info.access << ACCESS_SHIFT, Release);
     }
 
     /// The keys that it has, or last had.
@@ -228,24 +238,48 @@ impl Fabric {
 }
 
 impl KeyUse {
-    /// Checks the key of a non-empty entry: that it exists, then its domain, rights and range.
     #[inline(always)]
-    pub fn resolve(
-        self,
-        host: &impl Host,
-        entry: Sge,
-        extents: &mut Extents,
-    ) -> Result<(), KeyError> {
-        let Sge { address, length, key } = entry;
-        let region = host.fabric().region(key);
-        let (flags, keys) = (region.flags.load(Acquire), region.keys.load());
-        let (valid_key, needed) = match self.purpose {
+    fn key_and_rights(self, keys: Keys) -> (u32, u32) {
+        match self.purpose {
             Purpose::Gather => (keys.local, 0),
             Purpose::Result | Purpose::Receive | Purpose::Scatter => {
                 (keys.local, Access::LOCAL_WRITE.bits())
             }
             Purpose::Remote(access) => (keys.remote, access.bits()),
-        };
+        }
+    }
+
+    /// The bytes of a non-empty entry, if [`Self::resolve`] would have nothing to say or note.
+    #[inline(always)]
+    pub fn resolve_plainly(
+        self,
+        fabric: &Fabric,
+        Sge { address, length, key }: Sge,
+    ) -> Option<Extent<'static>> {
+        let region = fabric.region(key);
+        let (flags, (valid_key, rights), info) = (
+            region.flags.load(Acquire),
+            self.key_and_rights(region.keys.load()),
+            region.info.get(),
+        );
+        let needed = LIVE
+            | rights << ACCESS_SHIFT
+            | if self.purpose == Purpose::Receive { DEFERRED_INTO } else { 0 };
+        let offset = address.wrapping_sub(info.iova);
+        let is_plain = key == valid_key
+            && flags & (needed | PAUSED | RETIRING | HOLED | PROTECTED) == needed
+            && (info.process, info.domain) == (self.process, self.domain)
+            && info.contains(offset, length);
+        is_plain.then(|| Extent::new(info.address + offset, length, info.backing))
+    }
+
+    /// Checks the key of a non-empty entry: that it exists, then its domain, rights and range.
+    #[inline(always)]
+    pub fn resolve(self, host: &impl Host, entry: Sge) -> Result<Extent<'static>, KeyError> {
+        let Sge { address, length, key } = entry;
+        let region = host.fabric().region(key);
+        let (flags, (valid_key, needed)) =
+            (region.flags.load(Acquire), self.key_and_rights(region.keys.load()));
         let flags =
             if self.purpose == Purpose::Scatter { flags & !(RETIRING | PAUSED) } else { flags };
         if key != valid_key || flags & (LIVE | RETIRING) != LIVE {
@@ -262,7 +296,7 @@ impl KeyUse {
             ));
         }
         let offset = address.wrapping_sub(info.iova);
-        if offset > info.length || u64::from(length) > info.length - offset {
+        if !info.contains(offset, length) {
             let cause = Cause::OutsideRegion {
                 key,
                 offset: offset as i64,
@@ -279,8 +313,7 @@ impl KeyUse {
             check_disturbed(host, flags, Sge { address, length, key })?;
             backing = if flags & PROTECTED != 0 { Backing::PROTECTED } else { backing };
         }
-        extents.push(Extent::new(address, length, backing));
-        Ok(())
+        Ok(Extent::new(address, length, backing))
     }
 
     /// Checks entries until they hold `length` bytes, as hardware looks no further than the data
@@ -289,15 +322,15 @@ impl KeyUse {
     pub fn resolve_list(
         self,
         host: &impl Host,
-        entries: &[Record<Sge>],
+        entries: &[SharedSge],
         mut length: u32,
         extents: &mut Extents,
     ) -> Result<u32, KeyError> {
         for entry in entries {
-            let mut entry = entry.get();
+            let mut entry = Sge::read(entry);
             entry.length = entry.length.min(length);
             if entry.length != 0 && !extents.is_full() {
-                self.resolve(host, entry, extents)?;
+                extents.push(self.resolve(host, entry)?);
                 length -= entry.length;
             }
         }

@@ -1,16 +1,15 @@
 //! The requester: works through a send queue in order, with hardware's retries and their timing.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use softhca_shm::{Lock, Record};
+use softhca_shm::{Lock, LockGuard, Record};
 use zerocopy::FromBytes;
 
 use crate::attributes::{PSN_MASK, RETRY_FOR_EVER, rnr_wait};
 use crate::cq::Entry;
 use crate::direct::Errand;
 use crate::responder::Setback;
-use crate::send_queue::Send;
+use crate::send_queue::{Draft, Send};
 use crate::{
     Cause, Event, Fault, Host, Nanos, Qp, QpState, Reason, RequesterReason, SendFlags, Transport,
 };
@@ -66,32 +65,53 @@ impl Progress {
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Sender {
-    /// Between the owner's threads and the daemon. It covers the two records.
+    /// Between the owner's threads and the daemon. It covers the records.
     pub lock: Lock,
     pub posted: Record<u32>,
+    pub draft: Draft,
     pub progress: Record<Progress>,
-    driven_at: AtomicU64,
 }
 
 impl Qp {
-    /// Gives the QP a turn, unless someone else is doing so.
+    /// For the QP's own program: gives it a turn, unless someone else is doing so.
     #[inline]
-    pub fn run(&self, host: &impl Host) -> Option<Outcome> {
-        let _guard = self.context.sender.lock.try_lock()?;
-        Some(self.run_locked(host))
+    pub fn run(&self, host: &impl Host) -> Outcome {
+        self.context
+            .sender
+            .lock
+            .try_lock(host.is_alone())
+            .map_or(Outcome::Blocked, |guard| self.run_locked(host, guard))
+    }
+
+    /// For the daemon, which touches the send queue only if the last turn left work in it.
+    pub fn run_as_guest(&self, host: &impl Host) -> Outcome {
+        let lock = &self.context.sender.lock;
+        match lock.try_lock_as_guest() {
+            Some(guard) => self.run_locked(host, guard),
+            None if lock.is_inviting() => Outcome::Blocked,
+            None => self.flush_receives(host),
+        }
     }
 
     /// When a thread of the owner last worked on the QP's backlog. The daemon leaves it to them.
     pub fn driven_at(&self) -> Nanos {
-        self.context.sender.driven_at.load(Relaxed)
+        self.context.retired.driven_at.load(Relaxed)
     }
 
     pub fn set_driven_at(&self, now: Nanos) {
-        self.context.sender.driven_at.store(now, Relaxed);
+        self.context.retired.driven_at.store(now, Relaxed);
     }
 
     #[inline(never)]
-    pub(crate) fn run_locked(&self, host: &impl Host) -> Outcome {
+    pub(crate) fn run_locked(&self, host: &impl Host, mut guard: LockGuard) -> Outcome {
+        let outcome = if self.run_express(host) { Outcome::Idle } else { self.run_fully(host) };
+        guard.invite(outcome != Outcome::Idle);
+        host.recall().streak.set(0);
+        outcome
+    }
+
+    #[inline(never)]
+    fn run_fully(&self, host: &impl Host) -> Outcome {
         let mut progress = self.context.sender.progress.get();
         let outcome = self.work(host, &mut progress);
         self.context.sender.progress.set(progress);
@@ -118,7 +138,7 @@ impl Qp {
             if budget == 0 {
                 return Outcome::Runnable;
             }
-            let Some(send) = self.sends.get(progress.next) else { break };
+            let send = self.sends.get(progress.next);
             if progress.wait != NOT_WAITING
                 && let Some(outcome) = self.keep_waiting(host, send, progress)
             {
@@ -187,7 +207,7 @@ impl Qp {
         progress: &mut Progress,
         setback: Setback,
     ) -> Option<Outcome> {
-        let (own, cause) = (self.attributes(), host.cause().get());
+        let (own, cause) = (self.attributes(), host.recall().cause.get());
         progress.has_met_setback = 1;
         Some(match setback {
             Setback::Unfinished => Outcome::Runnable,
@@ -256,8 +276,8 @@ impl Qp {
         Outcome::Idle
     }
 
-    #[inline(always)]
-    fn complete(
+    #[inline(never)]
+    pub(crate) fn complete(
         &self,
         host: &impl Host,
         send: Send,

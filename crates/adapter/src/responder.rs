@@ -7,16 +7,18 @@ use softhca_abi::*;
 use softhca_shm::{Mark, Span};
 use zerocopy::IntoBytes;
 
-use crate::cq::{Content, Entry, PushError};
+use crate::cq::{Entry, PushError, SharedWords, Words, read_words};
 use crate::host::Patience;
 use crate::inbox::TURN_PATIENCE;
 use crate::memory::Extents;
-use crate::qp::Cursor;
+use crate::qp::{Cursor, Status};
 use crate::receive_queue::Receive;
 use crate::region::{KeyError, KeyUse, Purpose};
+use crate::send_queue::Send;
 use crate::{
-    Access, Cause, CopyError, Cq, Event, Extent, Fault, Host, Memory, ObjectId, Opcode, Operation,
-    Order, Qp, QpState, Reason, RequesterReason, ResponderReason, Route, Sge, Srq, Transport,
+    Access, Cause, Cq, DomainId, Event, Extent, Fault, Host, Memory, ObjectId, Opcode, Operation,
+    Order, Qp, QpState, Reason, RequesterReason, ResponderReason, Route, SendFlags, Sge, Srq,
+    Transport,
 };
 
 /// Where a request comes from and is sent to: the headers that every packet of it would carry.
@@ -40,6 +42,29 @@ pub(crate) struct Request {
     pub next_psn: u32,
     pub mtu_bytes: u32,
     pub is_solicited: bool,
+}
+
+impl Request {
+    /// The completion of the receive that it fills, with flags for where the `payload` is.
+    #[inline(always)]
+    pub fn entry(&self, qp: ObjectId, position: u32, payload: u8) -> Entry {
+        let (immediate, immediate_flag) = if self.opcode.has_immediate() {
+            (self.operation.immediate, IBV_WC_WITH_IMM as u8)
+        } else {
+            (0, 0)
+        };
+        let opcode =
+            if self.opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8;
+        let flags = payload | immediate_flag | if self.is_solicited { Entry::SOLICITED } else { 0 };
+        Entry { qp, position, length: self.length, immediate, opcode, flags, ..Entry::default() }
+    }
+
+    #[inline(always)]
+    pub fn of(qp: &Qp, send: Send, length: u32, psn: u32, next_psn: u32, mtu_bytes: u32) -> Self {
+        let (opcode, operation, is_solicited) =
+            (send.opcode(), send.operation(), send.flags().contains(SendFlags::SOLICITED));
+        Self { source: qp.id, opcode, operation, length, psn, next_psn, mtu_bytes, is_solicited }
+    }
 }
 
 /// Why a request did not succeed this time. The host has the cause of a silence or a failure.
@@ -69,16 +94,20 @@ pub(crate) struct Arrival {
 pub(crate) enum Whereabouts {
     #[default]
     Placed,
-    InEntry,
+    /// Still to be copied into the entry from here.
+    InEntry(&'static SharedWords),
     InInbox(Mark),
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Responder {
     pub qp: Qp,
     pub cq: Cq,
     srq: Option<Srq>,
     transport: Transport,
-    pub incarnation: u16,
+    pub receive_domain: DomainId,
+    /// As it was found.
+    pub status: Status,
 }
 
 impl Responder {
@@ -100,7 +129,8 @@ impl Responder {
         } else {
             Some(fabric.srq(spec.srq).ok_or(Setback::Blocked)?)
         };
-        Ok(Self { qp, cq, srq, transport: spec.transport(), incarnation: status.incarnation })
+        let receive_domain = srq.map_or(spec.domain, |srq| srq.spec().domain);
+        Ok(Self { qp, cq, srq, transport: spec.transport(), receive_domain, status })
     }
 
     /// Whether packets on `path` reach this QP, and its answers find their way back.
@@ -193,7 +223,7 @@ impl Responder {
     #[inline(always)]
     fn check_sequence(&self, host: &impl Host, request: &Request) -> Result<(), Setback> {
         let status = self.qp.status();
-        if !status.state().receives() || status.incarnation != self.incarnation {
+        if !status.state().receives() || status.incarnation != self.status.incarnation {
             return Err(host.because(
                 Cause::PeerNotReceiving { qp: self.qp.id.0, state: status.state() },
                 Setback::Silence,
@@ -211,7 +241,7 @@ impl Responder {
             Transport::Rc | Transport::Uc => {}
         }
         if status.state() == QpState::Rtr && status.events_raised & Event::Established.bit() == 0 {
-            self.qp.raise_once(host, self.incarnation, Event::Established);
+            self.qp.raise_once(host, self.status.incarnation, Event::Established);
         }
         Ok(())
     }
@@ -222,7 +252,7 @@ impl Responder {
         let mut patience = Patience::up_to(TURN_PATIENCE);
         while word
             .update(|cursor| {
-                (cursor.sequence() == 0 && cursor.is_of(self.incarnation))
+                (cursor.sequence() == 0 && cursor.is_of(self.status.incarnation))
                     .then(|| cursor.with_sequence(me))
             })
             .is_none()
@@ -247,13 +277,17 @@ impl Responder {
         let changed = self.qp.context.receiver.cursor.update(|cursor| {
             let is_our_turn = self.transport != Transport::Ud
                 || cursor.sequence() == host.copier_id().get().into();
-            (is_our_turn && cursor.is_of(self.incarnation)).then(|| change(cursor))
+            (is_our_turn && cursor.is_of(self.status.incarnation)).then(|| change(cursor))
         });
         changed.is_some()
     }
 
     #[inline(always)]
-    fn take_receive(&self, host: &impl Host, arrival: &mut Arrival) -> Result<Receive, Setback> {
+    pub fn take_receive(
+        &self,
+        host: &impl Host,
+        arrival: &mut Arrival,
+    ) -> Result<Receive, Setback> {
         let cursor = self.qp.context.receiver.cursor.load();
         let receive = match &self.srq {
             None => self.qp.receives.get(cursor.receive),
@@ -303,8 +337,11 @@ impl Responder {
         length: u32,
         extents: &mut Extents,
     ) -> Result<(), Setback> {
-        let domain = self.srq.as_ref().map_or(self.qp.spec().domain, |srq| srq.spec().domain);
-        let user = KeyUse { process: self.qp.process, domain, purpose: Purpose::Receive };
+        let user = KeyUse {
+            process: self.qp.process,
+            domain: self.receive_domain,
+            purpose: Purpose::Receive,
+        };
         let reason = match user.resolve_list(host, receive.entries, length, extents) {
             Ok(0) => return Ok(()),
             Ok(excess) => host.because(
@@ -352,9 +389,11 @@ impl Responder {
             let (receiving, transmitting) = match user.resolve(
                 host,
                 Sge { address, length: request.length, key: request.operation.remote_key },
-                extents,
             ) {
-                Ok(()) => return Ok(()),
+                Ok(extent) => {
+                    extents.push(extent);
+                    return Ok(());
+                }
                 Err(KeyError::Paused) => return Err(Setback::Blocked),
                 Err(KeyError::Unknown) => (RxInvalidRKey, TxInvalidRKey),
                 Err(KeyError::OtherDomain) => (RxDomainError, TxDomainError),
@@ -367,47 +406,41 @@ impl Responder {
         Err(self.reject(host, arrival, reason))
     }
 
-    /// Completes the request's receive, if it took one, and expects the next request. A payload
-    /// that goes in the entry is read from `source` now.
+    /// Completes the request's receive, if it took one, and expects the next request.
     #[inline(always)]
     pub fn finish(
         &self,
         host: &impl Host,
         arrival: Arrival,
         request: &Request,
-        source: Memory,
     ) -> Result<(), Setback> {
         if let Some(position) = arrival.receive {
-            self.complete(host, self.entry(position, arrival, request), |content| {
-                match arrival.payload {
-                    Whereabouts::Placed => Ok(()),
-                    Whereabouts::InEntry => host.copy(
-                        Memory::of_adapter(&content.payload()),
-                        source,
-                        request.length,
-                        Order::Any,
-                    ),
-                    Whereabouts::InInbox(end) => {
-                        content.inbox_end().set(end);
-                        Ok(())
-                    }
-                }
-            })?;
+            let payload = match arrival.payload {
+                Whereabouts::Placed => Words::default(),
+                Whereabouts::InEntry(words) => read_words(words),
+                Whereabouts::InInbox(end) => [zerocopy::transmute!(end), 0, 0, 0],
+            };
+            self.complete(host, self.entry(position, arrival, request), payload)?;
             self.srq
                 .as_ref()
                 .map_or(&self.qp.receives, |srq| &srq.receives)
                 .prepare_to_take(position);
         }
         let sequence = if self.transport == Transport::Ud { 0 } else { request.next_psn };
-        let advanced = |cursor: Cursor| {
-            arrival.receive.map_or(cursor, |position| cursor.past(position)).with_sequence(sequence)
-        };
-        // Nobody else changes the cursor during a live visit, so the host's revocable copy can
-        // stand in for a costlier compare-and-swap.
-        let word = &self.qp.context.receiver.cursor;
-        let mut cursor = advanced(word.load());
-        let (place, value) =
-            (Extent::of_span(Span::of(word)), Extent::of_bytes(cursor.as_mut_bytes()));
+        let cursor = self.qp.context.receiver.cursor.load();
+        self.commit(host, arrival.receive, cursor.after(arrival.receive, sequence));
+        Ok(())
+    }
+
+    /// Stores the cursor after a request that took `receive`. Nobody else changes it during a live
+    /// visit, so the host's revocable copy can stand in for a costlier compare-and-swap.
+    #[inline(always)]
+    pub fn commit(&self, host: &impl Host, receive: Option<u32>, cursor: Cursor) {
+        let mut bytes = cursor;
+        let (place, value) = (
+            Extent::of_span(Span::of(&self.qp.context.receiver.cursor)),
+            Extent::of_bytes(bytes.as_mut_bytes()),
+        );
         if host
             .copy(
                 Memory::of_adapter(&place),
@@ -417,56 +450,39 @@ impl Responder {
             )
             .is_err()
         {
-            self.advance(host, advanced);
+            self.commit_revoked(host, receive, cursor.sequence());
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn commit_revoked(&self, host: &impl Host, receive: Option<u32>, sequence: u32) {
+        self.advance(host, |cursor| cursor.after(receive, sequence));
     }
 
     #[inline(always)]
     fn entry(&self, position: u32, arrival: Arrival, request: &Request) -> Entry {
-        let (opcode, is_datagram) = (request.opcode, self.transport == Transport::Ud);
-        let flag = |is_set: bool, flag: u32| if is_set { flag as u8 } else { 0 };
         let payload = match arrival.payload {
             Whereabouts::Placed => 0,
-            Whereabouts::InEntry => Entry::PAYLOAD_HERE,
+            Whereabouts::InEntry(_) => Entry::PAYLOAD_HERE,
             Whereabouts::InInbox(_) => Entry::PAYLOAD_IN_INBOX,
         };
-        Entry {
-            qp: self.qp.id,
-            position,
-            length: request.length,
-            immediate: if opcode.has_immediate() { request.operation.immediate } else { 0 },
-            source_qp: if is_datagram { request.source.0 } else { 0 },
-            opcode: if opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8,
-            flags: payload
-                | flag(opcode.has_immediate(), IBV_WC_WITH_IMM)
-                | flag(is_datagram, IBV_WC_GRH)
-                | flag(request.is_solicited, Entry::SOLICITED.into()),
-            ..Entry::default()
+        let entry = request.entry(self.qp.id, position, payload);
+        if self.transport == Transport::Ud {
+            Entry { source_qp: request.source.0, flags: entry.flags | IBV_WC_GRH as u8, ..entry }
+        } else {
+            entry
         }
     }
 
     /// A visitor that has been revoked publishes nothing: its receive may have been flushed.
     #[inline(always)]
-    fn complete(
-        &self,
-        host: &impl Host,
-        entry: Entry,
-        fill: impl Fn(&Content) -> Result<(), CopyError>,
-    ) -> Result<(), Setback> {
-        let pushed = self.cq.push_with(host, entry, |content| {
-            if host.copier().section.is_revoked() {
-                Err(CopyError::Interrupted)
-            } else {
-                fill(content)
-            }
-        });
-        pushed.map_err(|error| match error {
-            PushError::Unfilled(error) => {
-                self.local_setback(host, error, RequesterReason::TxPciError)
-            }
-            PushError::Overrun => self.overrun(host),
-        })
+    pub fn complete(&self, host: &impl Host, entry: Entry, payload: Words) -> Result<(), Setback> {
+        self.cq.push_unless(host, entry, payload, || host.copier().section.is_revoked()).map_err(
+            |error| match error {
+                PushError::Revoked => Setback::Blocked,
+                PushError::Overrun => self.overrun(host),
+            },
+        )
     }
 
     #[cold]
@@ -475,14 +491,14 @@ impl Responder {
             reason: Reason::Responder(ResponderReason::CmpError),
             cause: self.cq.overrun_cause(),
         };
-        self.qp.fail(host, self.incarnation, QpState::Error, fault, Some(Event::QpFatal));
+        self.qp.fail(host, self.status.incarnation, QpState::Error, fault, Some(Event::QpFatal));
         host.because(fault.cause, Setback::Silence)
     }
 
     /// Does to this QP what hardware does for `reason`, and returns what the requester sees.
     #[cold]
     pub fn reject(&self, host: &impl Host, arrival: Arrival, reason: ResponderReason) -> Setback {
-        let (is_reliable, cause) = (self.transport == Transport::Rc, host.cause().get());
+        let (is_reliable, cause) = (self.transport == Transport::Rc, host.recall().cause.get());
         let fails_qp = is_reliable
             || reason.is_own_fault()
             || self.transport == Transport::Ud && self.srq.is_none();
@@ -490,7 +506,7 @@ impl Responder {
             let event = arrival.receive.is_none().then(|| reason.event());
             self.qp.fail(
                 host,
-                self.incarnation,
+                self.status.incarnation,
                 QpState::Error,
                 Fault { reason: Reason::Responder(reason), cause },
                 event,
@@ -509,7 +525,7 @@ impl Responder {
             };
             if self
                 .drain_parcels(host)
-                .and_then(|()| self.complete(host, entry, |_| Ok(())))
+                .and_then(|()| self.complete(host, entry, Words::default()))
                 .is_ok()
             {
                 self.advance(host, |cursor| cursor.past(position));

@@ -3,11 +3,13 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use softhca_abi::*;
-use softhca_shm::{LockGuard, Record, Span};
+use softhca_shm::{LockGuard, Record, Span, StridedWheel};
 use strum::FromRepr;
 use zerocopy::FromBytes;
 
-use crate::receive_queue::daemon_gone;
+use crate::cq::SharedWords;
+use crate::memory::SharedSge;
+use crate::receive_queue::{daemon_gone, write_entries};
 use crate::{
     Access, DomainId, Host, Outcome, Qp, QpSpec, QpState, Refusal, Route, Sge, Transport, lock,
     refusal, require,
@@ -89,8 +91,7 @@ bitflags::bitflags! {
 }
 
 /// What a work request asks of the responder.
-#[derive(Clone, Copy, Default, FromBytes)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
 pub struct Operation {
     pub remote_address: u64,
     pub compare_or_add: u64,
@@ -115,7 +116,11 @@ pub struct Destination {
 pub(crate) struct Header {
     pub id: Record<u64>,
     pub length: Record<u64>,
-    pub operation: Record<Operation>,
+    remote_address: Record<u64>,
+    compare_or_add: Record<u64>,
+    swap: Record<u64>,
+    remote_key: Record<u32>,
+    immediate: Record<u32>,
     opcode: Record<u8>,
     flags: Record<u8>,
     /// `INLINE` for data in place of entries.
@@ -128,14 +133,13 @@ const INLINE: u8 = u8::MAX;
 #[derive(Clone, Copy)]
 pub(crate) struct Send {
     pub header: &'static Header,
-    /// The destination, if the QP has them, and then the entries or inline data.
-    rest: Span<'static>,
-    payload_offset: usize,
+    /// The entries, or the inline data.
+    tail: &'static [SharedSge],
 }
 
 pub(crate) enum Payload {
     Inline(Span<'static>),
-    Entries(&'static [Record<Sge>]),
+    Entries(&'static [SharedSge]),
 }
 
 impl Send {
@@ -145,92 +149,138 @@ impl Send {
     }
 
     #[inline(always)]
+    pub fn operation(&self) -> Operation {
+        let Header { remote_address, compare_or_add, swap, remote_key, immediate, .. } =
+            self.header;
+        Operation {
+            remote_address: remote_address.get(),
+            compare_or_add: compare_or_add.get(),
+            swap: swap.get(),
+            remote_key: remote_key.get(),
+            immediate: immediate.get(),
+        }
+    }
+
+    #[inline(always)]
     pub fn flags(&self) -> SendFlags {
         SendFlags::from_bits_retain(self.header.flags.get())
     }
 
+    /// The start of the inline data, if the request has any.
     #[inline(always)]
-    pub fn destination(&self) -> Option<&'static Record<Destination>> {
-        self.rest.part(0, self.payload_offset)?.at(0)
+    pub fn inline_words(&self) -> Option<&'static SharedWords> {
+        self.tail.as_flattened().first_chunk().filter(|_| self.header.entry_count.get() == INLINE)
+    }
+
+    /// The entry of a request that has exactly one.
+    #[inline(always)]
+    pub fn only_entry(&self) -> Option<Sge> {
+        self.tail.first().filter(|_| self.header.entry_count.get() == 1).map(Sge::read)
     }
 
     #[inline(always)]
     pub fn payload(&self) -> Payload {
         match self.header.entry_count.get() {
-            INLINE => self
-                .rest
-                .part(self.payload_offset, self.header.length.get() as usize)
+            INLINE => Span::of(self.tail.as_flattened())
+                .part(0, self.header.length.get() as usize)
                 .map(Payload::Inline),
-            count => self.rest.slice(self.payload_offset, count.into()).map(Payload::Entries),
+            count => self.tail.get(..count.into()).map(Payload::Entries),
         }
         .unwrap_or(Payload::Entries(&[]))
     }
 }
 
+type Requests = StridedWheel<'static, Header, SharedSge>;
+
 #[derive(Clone, Copy)]
 pub(crate) struct SendSlots {
-    span: Span<'static>,
-    mask: u32,
-    stride: u32,
-    payload_offset: u32,
+    requests: Requests,
+    /// Only a UD QP has these.
+    destinations: &'static [Record<Destination>],
 }
 
 impl SendSlots {
     #[inline(always)]
-    fn payload_offset(spec: &QpSpec) -> usize {
-        if spec.transport() == Transport::Ud { size_of::<Destination>() } else { 0 }
+    fn tail_length(spec: &QpSpec) -> u32 {
+        spec.send_sges.max(
+            spec.inline_bytes.next_multiple_of(size_of::<SharedWords>() as u32)
+                / size_of::<SharedSge>() as u32,
+        )
     }
 
     #[inline(always)]
-    fn stride(spec: &QpSpec) -> usize {
-        let payload = (spec.send_sges as usize * size_of::<Sge>()).max(spec.inline_bytes as usize);
-        size_of::<Header>()
-            + Self::payload_offset(spec)
-            + payload.next_multiple_of(align_of::<Header>())
+    fn destination_count(spec: &QpSpec) -> usize {
+        if spec.transport() == Transport::Ud {
+            spec.send_depth.next_power_of_two() as usize
+        } else {
+            0
+        }
     }
 
     #[inline(always)]
     pub fn bytes(spec: &QpSpec) -> usize {
-        spec.send_depth.next_power_of_two() as usize * Self::stride(spec)
+        Requests::bytes(spec.send_depth, Self::tail_length(spec))
+            + Self::destination_count(spec) * size_of::<Destination>()
     }
 
     #[inline(always)]
     pub fn new(queues: Span<'static>, offset: usize, spec: &QpSpec) -> Option<Self> {
+        let destinations = queues.slice(offset, Self::destination_count(spec))?;
         Some(Self {
-            span: queues.part(offset, Self::bytes(spec))?,
-            mask: spec.send_depth.next_power_of_two() - 1,
-            stride: Self::stride(spec) as u32,
-            payload_offset: Self::payload_offset(spec) as u32,
+            requests: Requests::new(
+                queues,
+                offset + size_of_val(destinations),
+                spec.send_depth,
+                Self::tail_length(spec),
+            )?,
+            destinations,
         })
     }
 
     #[inline(always)]
-    pub fn get(&self, position: u32) -> Option<Send> {
-        let (offset, stride) =
-            ((position & self.mask) as usize * self.stride as usize, self.stride as usize);
-        Some(Send {
-            header: self.span.at(offset)?,
-            rest: self.span.part(offset + size_of::<Header>(), stride - size_of::<Header>())?,
-            payload_offset: self.payload_offset as usize,
-        })
+    pub fn get(&self, position: u32) -> Send {
+        let (header, tail) = self.requests.at(position);
+        Send { header, tail }
+    }
+
+    #[inline(always)]
+    pub fn destination(&self, position: u32) -> Option<&'static Record<Destination>> {
+        self.destinations.get(position as usize & self.destinations.len().wrapping_sub(1))
     }
 }
 
 /// Work requests being written to a send queue. The adapter sees none until [`Self::commit`].
-pub struct SendBatch {
-    _guard: LockGuard<'static>,
+pub struct SendBatch(LockGuard<'static>);
+
+/// The state of a batch. It lies here so that the batch itself fits in registers.
+#[derive(FromBytes)]
+#[repr(C)]
+pub(crate) struct Draft {
     /// The position after the last request that is whole.
-    end: u32,
-    /// The request that is being written, at `end`.
-    open: Option<Send>,
+    end: Record<u32>,
+    /// Whether a request is being written there.
+    is_open: Record<u32>,
 }
 
 impl SendBatch {
+    /// `None` if the send queue is in use, and the caller has to wait with [`Self::begin`].
     #[inline(always)]
+    pub fn try_begin(qp: &Qp, is_alone: bool) -> Option<Self> {
+        qp.context.sender.lock.try_lock(is_alone).map(|guard| Self::empty(qp, guard))
+    }
+
     pub fn begin(host: &impl Host, qp: &Qp) -> Result<Self, Refusal> {
+        lock(host, &qp.context.sender.lock)
+            .map(|guard| Self::empty(qp, guard))
+            .ok_or_else(daemon_gone)
+    }
+
+    #[inline(always)]
+    fn empty(qp: &Qp, guard: LockGuard<'static>) -> Self {
         let sender = &qp.context.sender;
-        let guard = lock(host, &sender.lock).ok_or_else(daemon_gone)?;
-        Ok(Self { _guard: guard, end: sender.posted.get(), open: None })
+        sender.draft.end.set(sender.posted.get());
+        sender.draft.is_open.set(0);
+        Self(guard)
     }
 
     /// Starts a request with no data. A slot is free again only once its completion, or a later
@@ -249,64 +299,61 @@ impl SendBatch {
         require!(
             !matches!(state, QpState::Reset | QpState::Init | QpState::Rtr),
             EINVAL,
-            "QP {} is in {state}; sends can be posted from RTS on",
-            qp.id
+            "QP {} is in {}; sends can be posted from RTS on",
+            qp.id,
+            { state }
         );
         let spec = qp.spec();
         require!(
             opcode.is_offered_by(spec.transport()),
             EINVAL,
-            "{:?} QPs have no {opcode:?}",
-            spec.transport()
+            "{:?} QPs have no {:?}",
+            spec.transport(),
+            { opcode }
         );
-        let has_room =
-            self.end.wrapping_sub(qp.context.retired.sends.load(Acquire)) < spec.send_depth;
-        let Some(send) = qp.sends.get(self.end).filter(|_| has_room) else {
-            return Err(refusal!(
-                ENOMEM,
-                "all {} send slots are in use until a completion is polled",
-                spec.send_depth
-            ));
-        };
+        let draft = &qp.context.sender.draft;
+        let end = draft.end.get();
+        let has_room = end.wrapping_sub(qp.context.retired.sends.load(Acquire)) < spec.send_depth;
+        require!(has_room, ENOMEM, "all {} send slots are in use until a completion is polled", {
+            spec.send_depth
+        });
         let flags = if spec.signals_all != 0 { flags | SendFlags::SIGNALED } else { flags };
-        let header = send.header;
+        let header = qp.sends.get(end).header;
         header.id.set(id);
         header.length.set(0);
-        header.operation.set(operation);
+        header.remote_address.set(operation.remote_address);
+        header.remote_key.set(operation.remote_key);
+        header.immediate.set(operation.immediate);
+        if opcode.is_atomic() {
+            header.compare_or_add.set(operation.compare_or_add);
+            header.swap.set(operation.swap);
+        }
         header.opcode.set(opcode as u8);
         header.flags.set(flags.bits());
         header.entry_count.set(0);
         header.has_destination.set(0);
-        self.open = Some(send);
+        draft.is_open.set(1);
         Ok(())
     }
 
     #[inline(always)]
-    fn current(&self) -> Result<&Send, Refusal> {
-        self.open
-            .as_ref()
+    fn current(&self, qp: &Qp) -> Result<Send, Refusal> {
+        let draft = &qp.context.sender.draft;
+        Some(qp.sends.get(draft.end.get()))
+            .filter(|_| draft.is_open.get() != 0)
             .ok_or_else(|| refusal!(EINVAL, "data or an address was set before any operation"))
     }
 
     #[inline(always)]
     pub fn set_entries(&mut self, qp: &Qp, entries: &[Sge]) -> Result<(), Refusal> {
-        let (send, count, most) = (self.current()?, entries.len(), qp.spec().send_sges);
-        let Some(slots) = send
-            .rest
-            .slice::<Record<Sge>>(send.payload_offset, count)
-            .filter(|_| count <= most as usize)
-        else {
-            return Err(refusal!(
-                ENOMEM,
-                "the request has {count} entries, and the QP allows {most}"
-            ));
-        };
-        let mut length = 0;
-        for (slot, entry) in slots.iter().zip(entries) {
-            slot.set(*entry);
-            length += u64::from(entry.length);
-        }
-        send.header.length.set(length);
+        let (send, count, most) = (self.current(qp)?, entries.len(), qp.spec().send_sges);
+        require!(
+            count <= most as usize,
+            ENOMEM,
+            "the request has more than the QP's {} entries",
+            { most }
+        );
+        send.header.length.set(write_entries(send.tail, entries));
         send.header.entry_count.set(count as u8);
         Ok(())
     }
@@ -318,16 +365,17 @@ impl SendBatch {
         qp: &Qp,
         pieces: impl Iterator<Item = (usize, B)>,
     ) -> Result<(), Refusal> {
-        let (send, most) = (self.current()?, qp.spec().inline_bytes as usize);
+        let (send, most) = (self.current(qp)?, qp.spec().inline_bytes as usize);
         require!(!send.opcode().fetches(), EINVAL, "{:?} cannot have inline data", send.opcode());
         let mut length = 0;
         for (piece_length, bytes) in pieces.filter(|(length, _)| *length != 0) {
             require!(
                 piece_length <= most - length,
                 ENOMEM,
-                "the inline data exceeds the QP's {most} bytes"
+                "the inline data exceeds the QP's {} bytes",
+                { most }
             );
-            send.rest.write(send.payload_offset + length, bytes());
+            Span::of(send.tail.as_flattened()).write(length, bytes());
             length += piece_length;
         }
         send.header.length.set(length as u64);
@@ -336,9 +384,10 @@ impl SendBatch {
     }
 
     #[inline(always)]
-    pub fn set_destination(&mut self, destination: Destination) -> Result<(), Refusal> {
-        let send = self.current()?;
-        send.destination()
+    pub fn set_destination(&mut self, qp: &Qp, destination: Destination) -> Result<(), Refusal> {
+        let send = self.current(qp)?;
+        qp.sends
+            .destination(qp.context.sender.draft.end.get())
             .ok_or_else(|| refusal!(EINVAL, "only UD requests have an address"))?
             .set(destination);
         send.header.has_destination.set(1);
@@ -348,10 +397,13 @@ impl SendBatch {
     /// Makes the open request part of the batch.
     #[inline(always)]
     pub fn close(&mut self, qp: &Qp) -> Result<(), Refusal> {
-        if let Some(send) = self.open.take() {
-            let is_addressed = send.payload_offset == 0 || send.header.has_destination.get() != 0;
+        let draft = &qp.context.sender.draft;
+        if draft.is_open.get() != 0 {
+            let is_addressed = qp.sends.destinations.is_empty()
+                || self.current(qp)?.header.has_destination.get() != 0;
             require!(is_addressed, EINVAL, "a request on UD QP {} has no address handle", qp.id);
-            self.end = self.end.wrapping_add(1);
+            draft.end.set(draft.end.get().wrapping_add(1));
+            draft.is_open.set(0);
         }
         Ok(())
     }
@@ -359,7 +411,8 @@ impl SendBatch {
     /// Hands the closed requests to the adapter and runs it.
     #[inline(always)]
     pub fn commit(self, host: &impl Host, qp: &Qp) -> Outcome {
-        qp.context.sender.posted.set(self.end);
-        qp.run_locked(host)
+        let sender = &qp.context.sender;
+        sender.posted.set(sender.draft.end.get());
+        qp.run_locked(host, self.0)
     }
 }

@@ -1,5 +1,7 @@
 //! What an object is created from, and how it is laid down in shared memory.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use serde::{Deserialize, Serialize};
 use softhca_abi::*;
 use softhca_shm::{Block, Record};
@@ -80,6 +82,8 @@ pub enum Spec {
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Fixed<S> {
+    /// Unlike its number and its block, this is never reused.
+    pub serial: Record<u64>,
     pub spec: Record<S>,
     pub queues: Record<Block>,
 }
@@ -166,6 +170,11 @@ impl Fabric {
         queues: Block,
     ) -> Option<()> {
         let fixed: &Fixed<S> = self.heap.span(context)?.at(0)?;
+        // Scattered, so that whatever later fills the block is unlikely to match.
+        fixed.serial.set(
+            (self.root.objects_created.fetch_add(1, Relaxed) + 1)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15),
+        );
         fixed.spec.set(spec);
         fixed.queues.set(queues);
         Some(())

@@ -209,14 +209,14 @@ impl Firmware {
         fabric.take_attention(|about| {
             self.ticks_until = started + KEEPS_TICKING;
             match about {
-                Attention::Object(id) => self.attend(id),
+                Attention::Object(id) => self.attend(id, true),
                 Attention::Suspect(copier) => self.settle(copier),
             }
         });
         while let Some(id) =
             (now() - started < LONGEST_SHIFT).then(|| self.schedule.take_due(started)).flatten()
         {
-            self.attend(id);
+            self.attend(id, false);
         }
         let is_visited = |remains: &mut Remains| {
             remains.visits.iter().any(|(copier, visit)| fabric.is_visit_open(*copier, *visit))
@@ -238,11 +238,11 @@ impl Firmware {
         times.into_iter().flatten().min()
     }
 
-    fn attend(&mut self, id: ObjectId) {
+    fn attend(&mut self, id: ObjectId, is_asked: bool) {
         let fabric = self.fabric();
         match fabric.kind_of(id) {
             Some(Kind::Qp) => fabric.qp(id).map(|qp| {
-                let due = self.run(&qp);
+                let due = self.run(&qp, is_asked);
                 self.schedule.set(id, due);
                 qp.deliver_events(&self.host);
             }),
@@ -255,16 +255,18 @@ impl Firmware {
         };
     }
 
-    /// Gives the QP a turn, and returns when it needs the next.
-    fn run(&self, qp: &Qp) -> Option<Nanos> {
+    /// Gives the QP a turn, and returns when it needs the next. A QP that was reported as
+    /// failed gets a second flush, for a receive that was being posted just then.
+    fn run(&self, qp: &Qp, is_asked: bool) -> Option<Nanos> {
         let has_failed = matches!(qp.state(), QpState::Error | QpState::Sqe);
         let is_leased = !has_failed && now() < qp.driven_at() + LEASE;
-        match if is_leased { None } else { qp.run(&self.host) } {
-            Some(Outcome::Idle | Outcome::Asleep(Nanos::MAX)) => None,
-            Some(Outcome::Runnable) => Some(now()),
-            Some(Outcome::Asleep(until)) => Some(until),
-            Some(Outcome::NotReady(until)) => Some(until.min(now() + LONGEST_RNR_WAIT)),
-            Some(Outcome::Blocked) | None => Some(now() + TICK),
+        match if is_leased { Outcome::Blocked } else { qp.run_as_guest(&self.host) } {
+            Outcome::Idle if has_failed && is_asked => Some(now() + TICK),
+            Outcome::Idle | Outcome::Asleep(Nanos::MAX) => None,
+            Outcome::Runnable => Some(now()),
+            Outcome::Asleep(until) => Some(until),
+            Outcome::NotReady(until) => Some(until.min(now() + LONGEST_RNR_WAIT)),
+            Outcome::Blocked => Some(now() + TICK),
         }
     }
 
@@ -284,7 +286,7 @@ impl Firmware {
         let mut qps: Vec<Qp> = self.objects.ids().filter_map(|id| self.fabric().qp(id)).collect();
         qps.iter().for_each(Qp::abort);
         for _ in 0..TRIES {
-            qps.retain(|qp| qp.run(&self.host) != Some(Outcome::Idle));
+            qps.retain(|qp| qp.run_as_guest(&self.host) != Outcome::Idle);
             self.work();
             if qps.is_empty() {
                 break;

@@ -48,28 +48,34 @@ pub fn detect() -> Option<()> {
 
 /// While this lives, ThreadSanitizer ignores the thread. It sees our calls to `memcpy` and
 /// `malloc`, but not the locks around them.
-pub struct Unseen(Option<&'static ThreadSanitizer>);
+pub struct Unseen(bool);
 
 impl Unseen {
     #[inline(always)]
     pub fn begin() -> Self {
         // SAFETY: see `detect`.
-        Self(
-            THREAD_SANITIZER
-                .get()
-                .inspect(|sanitizer| unsafe { (sanitizer.begin_ignoring)(c"".as_ptr(), 0) }),
-        )
+        Self(if_present(|sanitizer| unsafe { (sanitizer.begin_ignoring)(c"".as_ptr(), 0) }))
     }
 }
 
 impl Drop for Unseen {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(sanitizer) = self.0 {
+        if self.0 {
             // SAFETY: see `detect`.
-            unsafe { (sanitizer.end_ignoring)(c"".as_ptr(), 0) }
+            if_present(|sanitizer| unsafe { (sanitizer.end_ignoring)(c"".as_ptr(), 0) });
         }
     }
+}
+
+#[inline(always)]
+fn if_present(tell: impl FnOnce(&ThreadSanitizer)) -> bool {
+    #[cold]
+    #[inline(never)]
+    fn aside(tell: impl FnOnce(&ThreadSanitizer)) {
+        THREAD_SANITIZER.get().map(tell);
+    }
+    THREAD_SANITIZER.get().map(|_| aside(tell)).is_some()
 }
 
 /// Something that orders threads.
@@ -89,16 +95,12 @@ impl Rendezvous {
 
 #[inline(always)]
 pub fn release(at: Rendezvous) {
-    if let Some(sanitizer) = THREAD_SANITIZER.get() {
-        // SAFETY: see `detect`.
-        unsafe { (sanitizer.release)(at.0.addr()) }
-    }
+    // SAFETY: see `detect`.
+    if_present(move |sanitizer| unsafe { (sanitizer.release)(at.0.addr()) });
 }
 
 #[inline(always)]
 pub fn acquire(at: Rendezvous) {
-    if let Some(sanitizer) = THREAD_SANITIZER.get() {
-        // SAFETY: see `detect`.
-        unsafe { (sanitizer.acquire)(at.0.addr()) }
-    }
+    // SAFETY: see `detect`.
+    if_present(move |sanitizer| unsafe { (sanitizer.acquire)(at.0.addr()) });
 }

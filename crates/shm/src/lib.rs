@@ -9,6 +9,7 @@ mod cell;
 #[cfg(not(loom))]
 mod heap;
 mod lane;
+mod lock;
 mod pool;
 mod ring;
 mod section;
@@ -16,6 +17,7 @@ mod section;
 mod span;
 mod sync;
 mod turn;
+mod wheel;
 
 #[cfg(not(loom))]
 pub use bitmap::Bitmap;
@@ -23,10 +25,14 @@ pub use cell::{Line, Record, Word};
 #[cfg(not(loom))]
 pub use heap::{Block, Heap, HeapFile};
 pub use lane::{Lane, LaneCursors};
+pub use lock::{Lock, LockGuard};
 pub use pool::{Pool, PoolCursors, PoolSlot};
 pub use ring::{Claim, Full, Ring, RingCursors, Slot, Unread};
 pub use section::{Section, Visit};
 #[cfg(not(loom))]
 pub use span::Span;
 pub use sync::fence_after_rmw;
-pub use turn::{Lock, LockGuard, Mark, Owner, Turn};
+pub use turn::{Mark, Owner, Turn};
+#[cfg(not(loom))]
+pub use wheel::StridedWheel;
+pub use wheel::Wheel;

@@ -10,14 +10,19 @@ use crate::sync::{
     Acquire, AtomicU32, Relaxed, Release, SeqCst, fence_after_rmw, prefetch_to_read,
     prefetch_to_write,
 };
-use crate::{Line, Owner, Word};
+use crate::{Line, Owner, Wheel, Word};
 
 /// Slots beyond the ring's limit, so that evicted ones cost it no capacity.
 const SPARE_SLOTS: u32 = 8;
 /// How far ahead of its claim a producer fetches, so that a later claim finds its line at hand.
-const CLAIM_AHEAD: u32 = 6;
+const CLAIM_AHEAD: u32 = 12;
 /// How many entries a consumer that has fallen behind fetches at once.
 const FETCH_RUN: u32 = 16;
+/// How far beyond such a run producers must be. Any nearer, and the processor's own prefetching
+/// takes lines from under them.
+const PRODUCERS_LEAD: u32 = 32;
+/// How many entries go by before producers that were not ahead are looked at again.
+const PROBE_BACKOFF: u32 = 256;
 /// How often the consumer looks at a claimed slot before it evicts the claim.
 const PATIENCE: usize = if cfg!(loom) { 0 } else { 200 };
 
@@ -77,7 +82,7 @@ pub struct Full;
 
 pub struct Ring<'a, T> {
     cursors: &'a RingCursors,
-    slots: &'a [Slot<T>],
+    slots: Wheel<'a, Slot<T>>,
     limit: u32,
 }
 
@@ -101,20 +106,53 @@ impl<'a, T> Ring<'a, T> {
         (limit as usize + SPARE_SLOTS as usize).next_power_of_two()
     }
 
-    /// The number of `slots` must be a power of two.
     #[inline(always)]
-    pub fn new(cursors: &'a RingCursors, slots: &'a [Slot<T>], limit: u32) -> Self {
+    pub fn new(cursors: &'a RingCursors, slots: Wheel<'a, Slot<T>>, limit: u32) -> Self {
         Self { cursors, slots, limit }
     }
 
     #[inline(always)]
     fn slot(&self, position: u32) -> &'a Slot<T> {
-        &self.slots[position as usize & (self.slots.len() - 1)]
+        self.slots.at(position)
     }
 
     /// Claiming is also a full fence.
     #[inline(always)]
     pub fn claim(&self, owner: Owner) -> Result<Claim<'a, T>, Full> {
+        let producers = &self.cursors.producers;
+        let position = producers.claimed_hint.load(Relaxed).wrapping_add(1);
+        let seen = self.slot(position).stamp.load();
+        let is_plainly_free = distance(seen.position, position) < 0
+            && matches!(seen.state, VOID | READY)
+            && distance(position, producers.consumed_seen.load(Acquire)) <= self.limit as i32;
+        if !(is_plainly_free && self.try_claim(seen, position, owner)) {
+            return self.search(owner).map(|position| self.claim_at(position, owner));
+        }
+        Ok(self.claim_at(position, owner))
+    }
+
+    #[inline(always)]
+    fn claim_at(&self, position: u32, owner: Owner) -> Claim<'a, T> {
+        self.cursors.producers.claimed_hint.store(position, Relaxed);
+        Claim {
+            slot: self.slot(position),
+            stamp: Stamp { position, owner: owner.get(), state: CLAIMED },
+        }
+    }
+
+    #[inline(always)]
+    fn try_claim(&self, seen: Stamp, position: u32, owner: Owner) -> bool {
+        let is_claimed = self
+            .slot(position)
+            .stamp
+            .replace(seen, Stamp { position, owner: owner.get(), state: CLAIMED });
+        fence_after_rmw();
+        is_claimed
+    }
+
+    /// Claims the first free position, past other producers' claims and evicted slots.
+    #[inline(never)]
+    fn search(&self, owner: Owner) -> Result<u32, Full> {
         let producers = &self.cursors.producers;
         let mut position = producers.claimed_hint.load(Relaxed).wrapping_add(1);
         loop {
@@ -138,11 +176,8 @@ impl<'a, T> Ring<'a, T> {
                 slot.stamp.replace(seen, Stamp { position, ..seen });
                 continue;
             }
-            let stamp = Stamp { position, owner: owner.get(), state: CLAIMED };
-            if slot.stamp.replace(seen, stamp) {
-                fence_after_rmw();
-                producers.claimed_hint.store(position, Relaxed);
-                return Ok(Claim { slot, stamp });
+            if self.try_claim(seen, position, owner) {
+                return Ok(position);
             }
         }
     }
@@ -164,7 +199,7 @@ impl<'a, T> Ring<'a, T> {
         let is_entry = |stamp: &Stamp| matches!(stamp.state, CLAIMED | READY);
         let entries =
             self.stamps().take(span as usize - 1).filter(|(_, stamp)| is_entry(stamp)).count();
-        if span as usize > self.slots.len() || entries >= self.limit as usize {
+        if span as usize > self.slots.slots().len() || entries >= self.limit as usize {
             Err(Full)
         } else {
             Ok(())
@@ -175,7 +210,7 @@ impl<'a, T> Ring<'a, T> {
     fn stamps(&self) -> impl Iterator<Item = (&'a Slot<T>, Stamp)> + use<'a, T> {
         let ring = *self;
         let consumed = self.cursors.consumer.consumed.load(Acquire);
-        (1..=self.slots.len() as u32).map_while(move |ahead| {
+        (1..=self.slots.slots().len() as u32).map_while(move |ahead| {
             let position = consumed.wrapping_add(ahead);
             let stamp = ring.slot(position).stamp.load();
             (distance(stamp.position, position) >= 0).then_some((ring.slot(position), stamp))
@@ -240,34 +275,37 @@ impl<'a, T> Ring<'a, T> {
         prefetch_to_read(self.slot(self.cursors.consumer.consumed.load(Relaxed).wrapping_add(2)));
     }
 
-    /// For a consumer that finds entries queuing: fetches a run of them at once. It first probes
-    /// the far end, since fetching a slot that a producer is about to fill would stall that one.
+    /// For a consumer that finds entries queuing: fetches a run of them at once. Following close behind a
+    /// producer stalls both on every cache line, so it may first have to `let_producers_gain`.
     #[inline(always)]
-    pub fn fetch_ahead(&self) {
+    pub fn fetch_ahead(&self, let_producers_gain: impl FnOnce()) {
         let consumer = &self.cursors.consumer;
         let consumed = consumer.consumed.load(Relaxed);
-        if consumer.next_probe.load(Relaxed).wrapping_sub(consumed).wrapping_sub(1) >= 2 * FETCH_RUN
+        if consumer.next_probe.load(Relaxed).wrapping_sub(consumed).wrapping_sub(1) >= PROBE_BACKOFF
         {
-            self.probe(consumed);
+            self.probe(consumed, let_producers_gain);
         }
     }
 
     #[inline(never)]
-    fn probe(&self, consumed: u32) {
+    fn probe(&self, consumed: u32, let_producers_gain: impl FnOnce()) {
         let consumer = &self.cursors.consumer;
         let fetched = Some(consumer.fetched.load(Relaxed))
             .filter(|fetched| fetched.wrapping_sub(consumed) <= FETCH_RUN)
             .unwrap_or(consumed);
-        let end = fetched.wrapping_add(FETCH_RUN);
-        if self.slot(end).stamp.load().position == end {
-            (1..FETCH_RUN)
-                .chain([2 * FETCH_RUN])
-                .for_each(|ahead| prefetch_to_read(self.slot(fetched.wrapping_add(ahead))));
-            consumer.fetched.store(end, Relaxed);
-            consumer.next_probe.store(end.wrapping_sub(FETCH_RUN / 2), Relaxed);
-        } else {
-            consumer.next_probe.store(consumed.wrapping_add(FETCH_RUN / 2), Relaxed);
+        let (end, lead) =
+            (fetched.wrapping_add(FETCH_RUN), fetched.wrapping_add(FETCH_RUN + PRODUCERS_LEAD));
+        let is_claimed = |position: u32| self.slot(position).stamp.load().position == position;
+        if !is_claimed(lead) {
+            let_producers_gain();
+            if !is_claimed(end) {
+                return consumer.next_probe.store(consumed.wrapping_add(PROBE_BACKOFF), Relaxed);
+            }
         }
+        (1..=FETCH_RUN).for_each(|ahead| prefetch_to_read(self.slot(fetched.wrapping_add(ahead))));
+
+        consumer.fetched.store(end, Relaxed);
+        consumer.next_probe.store(end.wrapping_sub(FETCH_RUN / 2), Relaxed);
     }
 
     /// The published entries that have not been popped. Only the consumer may change them.
@@ -291,7 +329,7 @@ impl<'a, T> Ring<'a, T> {
         self.evict(owner);
         // Looking at every slot would make an idle ring's memory resident.
         if self.cursors.consumer.evictions.load(SeqCst) != 0 {
-            self.slots.iter().for_each(|slot| slot.give_up(owner.get()));
+            self.slots.slots().iter().for_each(|slot| slot.give_up(owner.get()));
         }
     }
 }

@@ -26,7 +26,7 @@ unsafe impl Sync for Span<'_> {}
 pub unsafe trait AllCells {}
 
 // SAFETY: a record is one cell.
-unsafe impl<T: FromBytes, const N: usize> AllCells for [Record<T>; N] {}
+unsafe impl<T: FromBytes> AllCells for [Record<T>] {}
 // SAFETY: a word is one atomic.
 unsafe impl<T> AllCells for Word<T> {}
 
@@ -40,9 +40,9 @@ impl<'a> Span<'a> {
 
     /// The bytes of a shared value.
     #[inline(always)]
-    pub fn of<T: AllCells>(value: &'a T) -> Self {
+    pub fn of<T: AllCells + ?Sized>(value: &'a T) -> Self {
         // SAFETY: every byte of the value may be changed through a shared reference.
-        unsafe { Self::new(NonNull::from(value).cast(), size_of::<T>()) }
+        unsafe { Self::new(NonNull::from(value).cast(), size_of_val(value)) }
     }
 
     #[inline(always)]

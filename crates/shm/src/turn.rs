@@ -2,36 +2,10 @@
 
 use std::num::NonZeroU16;
 
-use crate::sync::{Acquire, AtomicU32, AtomicU64, Relaxed, Release, SeqCst, fence_after_rmw};
+use crate::sync::{Acquire, AtomicU64, Relaxed, SeqCst, fence_after_rmw};
 
 /// The thread behind a claim.
 pub type Owner = NonZeroU16;
-
-/// A lock that is never waited for here: the caller decides what to do about the holder.
-#[cfg_attr(not(loom), derive(zerocopy::FromBytes))]
-#[derive(Default)]
-#[repr(transparent)]
-pub struct Lock(AtomicU32);
-
-#[must_use]
-pub struct LockGuard<'a>(&'a Lock);
-
-impl Lock {
-    /// Taking the lock is also a full fence.
-    #[inline(always)]
-    pub fn try_lock(&self) -> Option<LockGuard<'_>> {
-        self.0.compare_exchange(0, 1, SeqCst, Relaxed).ok()?;
-        fence_after_rmw();
-        Some(LockGuard(self))
-    }
-}
-
-impl Drop for LockGuard<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.0.store(0, Release);
-    }
-}
 
 /// A position in an endless stream, in cache lines. It wraps, so order is by distance.
 #[derive(

@@ -5,8 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::arch::{asm, global_asm};
+use std::num::NonZeroIsize;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use softhca_adapter::{CopyError, Section};
 
@@ -74,33 +74,35 @@ pub(super) fn instructions() -> Range<usize> {
     softhca_copy as *const () as usize..softhca_copy_return as *const () as usize
 }
 
-/// Where `rseq_cs` lies from the thread pointer, if glibc (2.35 on) registered the threads.
-static SEQUENCE_FIELD: LazyLock<Option<isize>> = LazyLock::new(|| {
-    const FIELD_OFFSET: isize = 8;
-    // SAFETY: these are glibc's documented constants, of these types, if they exist.
-    unsafe {
-        let size =
-            libc::dlsym(libc::RTLD_DEFAULT, c"__rseq_size".as_ptr()).cast::<u32>().as_ref()?;
-        let offset =
-            libc::dlsym(libc::RTLD_DEFAULT, c"__rseq_offset".as_ptr()).cast::<isize>().as_ref()?;
-        (*size != 0).then_some(offset + FIELD_OFFSET)
-    }
-});
+pub(super) struct GuardedCopy {
+    /// Where `rseq_cs` lies from the thread pointer, if threads have restartable sequences.
+    sequence_field: Option<NonZeroIsize>,
+}
 
-/// The addresses are the adapter's own memory, or a region's that a visit has checked.
-#[inline(always)]
-pub(super) fn copy(section: &Section, to: u64, from: u64, length: u32) -> Result<(), CopyError> {
-    let outcome = match *SEQUENCE_FIELD {
-        Some(offset) => {
-            run(section, to, from, length, thread_pointer().wrapping_add_signed(offset))
+impl GuardedCopy {
+    pub fn new() -> Self {
+        const FIELD_OFFSET: isize = 8;
+        Self {
+            sequence_field: super::glibc::rseq_offset()
+                .and_then(|area| NonZeroIsize::new(area + FIELD_OFFSET)),
         }
-        None => run_unrevocably(section, to, from, length),
-    };
-    match outcome {
-        0 => Ok(()),
-        REVOKED => Err(CopyError::Interrupted),
-        address if address.wrapping_sub(to) < length.into() => Err(CopyError::DestinationFault),
-        _ => Err(CopyError::SourceFault),
+    }
+
+    /// The addresses are the adapter's own memory, or a region's that a visit has checked.
+    #[inline(always)]
+    pub fn run(&self, section: &Section, to: u64, from: u64, length: u32) -> Result<(), CopyError> {
+        let outcome = match self.sequence_field {
+            Some(offset) => {
+                run(section, to, from, length, thread_pointer().wrapping_add_signed(offset.get()))
+            }
+            None => run_unrevocably(section, to, from, length),
+        };
+        match outcome {
+            0 => Ok(()),
+            REVOKED => Err(CopyError::Interrupted),
+            address if address.wrapping_sub(to) < length.into() => Err(CopyError::DestinationFault),
+            _ => Err(CopyError::SourceFault),
+        }
     }
 }
 

@@ -2,23 +2,27 @@
 
 pub mod bus_errors;
 mod distant;
+mod glibc;
 mod guarded;
 mod windows;
 
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrayvec::ArrayVec;
 use rustix::time::{ClockId, clock_gettime};
 use softhca_adapter::{
-    Backing, Cause, ChannelId, Copier, CopierId, CopyError, Extent, Fabric, Host, Memory, Nanos,
-    Notice, Order, ProcessId, Refusal, Way, Ways, WindowId, limits, refusal,
+    Backing, ChannelId, Copier, CopierId, CopyError, Extent, Fabric, Host, Memory, Nanos, Notice,
+    Order, ProcessId, Recall, Refusal, Way, Ways, WindowId, limits, refusal,
 };
 use strum::IntoEnumIterator;
 
 use self::distant::{Contact, Direction};
-use self::windows::Windows;
+use self::guarded::GuardedCopy;
+use self::windows::{View, Windows};
 use crate::Descriptor;
 use crate::protocol::WindowPlace;
 
@@ -65,17 +69,32 @@ pub struct Reach<S> {
     pub process: ProcessId,
     pub services: S,
     ways: Ways,
+    copy: GuardedCopy,
     windows: Windows,
+    is_single_threaded: &'static AtomicU8,
 }
 
 impl<S> Reach<S> {
     pub fn new(fabric: &'static Fabric, process: ProcessId, ways: Ways, services: S) -> Self {
-        Self { fabric, process, services, ways, windows: Windows::default() }
+        Self {
+            fabric,
+            process,
+            services,
+            ways,
+            copy: GuardedCopy::new(),
+            windows: Windows::default(),
+            is_single_threaded: glibc::single_threaded_flag(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_alone(&self) -> bool {
+        self.is_single_threaded.load(Relaxed) != 0
     }
 
     /// Unmaps the files that their owners have stopped registering.
     pub fn release_windows(&self) {
-        self.windows.prune(self.fabric);
+        self.windows.prune(self.fabric, self.process);
     }
 }
 
@@ -83,15 +102,23 @@ impl<S> Reach<S> {
 pub struct Memo {
     contacts: [Cell<Contact>; 16],
     catches_bus_errors: Cell<Option<bool>>,
-    cause: Cell<Cause>,
+    last_window: Cell<Option<View>>,
+    recall: Recall,
 }
 
 impl Memo {
+    /// For a thread that moves to another attachment, as in a forked child.
+    pub fn forget(&self) {
+        self.last_window.set(None);
+        self.recall.forget();
+    }
+
     pub const fn new() -> Self {
         Self {
             contacts: [const { Cell::new(Contact::NONE) }; 16],
             catches_bus_errors: Cell::new(None),
-            cause: Cell::new(Cause::NoReceive),
+            last_window: Cell::new(None),
+            recall: Recall::blank(),
         }
     }
 }
@@ -156,26 +183,41 @@ impl<S: Services> Engine<'_, S> {
             })
     }
 
-    /// Finds `memory` in this process, mapping its file if need be, and keeps it so during `then`.
+    /// Where `extent` is in this process, if that is known without looking anything up.
     #[inline(always)]
-    fn locate<R>(&self, memory: Memory, length: u32, then: impl FnOnce(Option<&[Run]>) -> R) -> R {
-        let (mut runs, pieces) = (Runs::new(), memory.pieces(length));
-        if pieces.clone().all(|piece| self.is_own(memory.process, piece)) {
-            runs.extend(
-                pieces.map(|piece| Run { address: piece.address(), length: piece.length() }),
-            );
-            return then(Some(&runs));
+    fn at_hand(&self, process: ProcessId, extent: Extent) -> Option<u64> {
+        if self.is_own(process, extent) {
+            return Some(extent.address());
         }
-        if !(pieces.clone().all(|piece| piece.backing().window().is_some()) && self.may_map()) {
-            return then(None);
+        let view = self.memo.last_window.get().filter(|view| {
+            Backing::of_window(view.id) == extent.backing() && self.fabric().is_window_open(view.id)
+        })?;
+        view.run(extent).map(|run| run.address)
+    }
+
+    /// Finds `memory` in this process, mapping its file if need be. That holds until the visit ends.
+    fn locate(&self, memory: Memory, length: u32, runs: &mut Runs) -> Option<()> {
+        for piece in memory.pieces(length) {
+            if self.at_hand(memory.process, piece).is_none() {
+                let window = piece.backing().window().filter(|_| self.may_map())?;
+                self.memo.last_window.set(self.reach.windows.view(self, window));
+            }
+            runs.push(Run {
+                address: self.at_hand(memory.process, piece)?,
+                length: piece.length(),
+            });
         }
-        let pin = self.reach.windows.translate(
-            self.reach.fabric,
-            &self.reach.services,
-            pieces,
-            &mut runs,
-        );
-        then(pin.as_ref().map(|_| &runs[..]))
+        Some(())
+    }
+
+    #[inline(always)]
+    fn count_if_mapped(&self, [to, from]: [Memory; 2], length: u32) {
+        let is_other = |memory: Memory| {
+            memory.process != self.reach.process && memory.process != ProcessId::NONE
+        };
+        if is_other(to) || is_other(from) {
+            self.copier.count(Way::Mapping, length);
+        }
     }
 
     #[inline(never)]
@@ -189,52 +231,32 @@ impl<S: Services> Engine<'_, S> {
         let split = last_part(order, length, || {
             to.pieces(length).last().map_or(0, |last| last.address() + u64::from(last.length()))
         });
-        let is_own =
-            |memory: Memory| memory.pieces(length).all(|piece| self.is_own(memory.process, piece));
-        // One side at least must be at hand without a pin, as two pins could deadlock.
-        let (own, other, direction) = match (is_own(from), is_own(to)) {
-            (true, _) => (from, to, Direction::Write),
-            (false, true) => (to, from, Direction::Read),
-            (false, false) => return self.relay(to, from, length, order),
-        };
-        let mut own_runs = Runs::new();
-        own_runs.extend(
-            own.pieces(length)
-                .map(|piece| Run { address: piece.address(), length: piece.length() }),
-        );
-        self.locate(other, length, |other_runs| {
-            let Some(other_runs) = other_runs else {
-                return self.copy_distant(direction, &own_runs, other, length, split);
-            };
-            if other.process != self.reach.process && other.process != ProcessId::NONE {
-                self.copier.count(Way::Mapping, length);
+        let (mut to_runs, mut from_runs) = (Runs::new(), Runs::new());
+        match (self.locate(to, length, &mut to_runs), self.locate(from, length, &mut from_runs)) {
+            (Some(()), Some(())) => {
+                self.count_if_mapped([to, from], length);
+                self.copy_runs(&to_runs, &from_runs, 0, split)?;
+                self.copy_runs(&to_runs, &from_runs, split, length)
             }
-            let (to, from) = if direction == Direction::Write {
-                (other_runs, &own_runs[..])
-            } else {
-                (&own_runs[..], other_runs)
-            };
-            if let ([to], [from]) = (to, from) {
-                return self.copy_run(to.address, from.address, length, split);
-            }
-            self.copy_runs(to, from, 0, split)?;
-            self.copy_runs(to, from, split, length)
-        })
+            (None, Some(())) => self.copy_distant(Direction::Write, &from_runs, to, length, split),
+            (Some(()), None) => self.copy_distant(Direction::Read, &to_runs, from, length, split),
+            (None, None) => self.relay(to, from, length, order),
+        }
     }
 
     #[inline(always)]
     fn copy_run(&self, to: u64, from: u64, length: u32, split: u32) -> Result<(), CopyError> {
         let section = &self.copier.section;
         if split != 0 && split != length {
-            guarded::copy(section, to, from, split)?;
-            return guarded::copy(
+            self.reach.copy.run(section, to, from, split)?;
+            return self.reach.copy.run(
                 section,
                 to + u64::from(split),
                 from + u64::from(split),
                 length - split,
             );
         }
-        guarded::copy(section, to, from, length)
+        self.reach.copy.run(section, to, from, length)
     }
 
     fn copy_runs(
@@ -246,7 +268,7 @@ impl<S: Services> Engine<'_, S> {
     ) -> Result<(), CopyError> {
         for mut destination in between(to, start, end) {
             for source in between(from, start, start + destination.length) {
-                guarded::copy(
+                self.reach.copy.run(
                     &self.copier.section,
                     destination.address,
                     source.address,
@@ -306,23 +328,33 @@ impl<S: Services> Host for Engine<'_, S> {
     }
 
     #[inline(always)]
+    fn is_alone(&self) -> bool {
+        self.reach.is_alone()
+    }
+
+    #[inline(always)]
     fn now(&self) -> Nanos {
         now()
     }
 
     #[inline(always)]
-    fn cause(&self) -> &Cell<Cause> {
-        &self.memo.cause
+    fn recall(&self) -> &Recall {
+        &self.memo.recall
     }
 
     #[inline(always)]
     fn copy(&self, to: Memory, from: Memory, length: u32, order: Order) -> Result<(), CopyError> {
         if let (Some(destination), Some(source)) = (to.single(length), from.single(length))
-            && self.is_own(to.process, destination)
-            && self.is_own(from.process, source)
+            && let (Some(destination), Some(source)) =
+                (self.at_hand(to.process, destination), self.at_hand(from.process, source))
         {
-            let split = last_part(order, length, || destination.address() + u64::from(length));
-            return self.copy_run(destination.address(), source.address(), length, split);
+            self.count_if_mapped([to, from], length);
+            return self.copy_run(
+                destination,
+                source,
+                length,
+                last_part(order, length, || destination + u64::from(length)),
+            );
         }
         self.copy_lists(to, from, length, order)
     }
@@ -333,7 +365,7 @@ impl<S: Services> Host for Engine<'_, S> {
             Some(extent) if extent.backing() == Backing::PRIVATE => {
                 memory.process == self.reach.process
             }
-            _ => self.locate(memory, length, |runs| runs.is_some()),
+            _ => self.locate(memory, length, &mut Runs::new()).is_some(),
         }
     }
 

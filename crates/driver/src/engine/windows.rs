@@ -4,24 +4,40 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::ptr;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Mutex;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use softhca_adapter::{Extent, Fabric, WindowId};
+use softhca_adapter::{CopierId, Extent, Fabric, ProcessId, Visit, WindowId};
 
-use super::{Run, Runs, Services};
+use super::{Engine, Run, Services};
+use crate::locked;
 use crate::protocol::WindowPlace;
 
 /// The rest of the kernel's 65,530 mappings belong to the program.
 const MOST_MAPPINGS: usize = 4096;
 
-pub(super) struct Mapping {
+/// Where a window is in this process.
+#[derive(Clone, Copy)]
+pub(super) struct View {
+    pub id: WindowId,
     address: u64,
     owners: WindowPlace,
 }
 
+impl View {
+    #[inline(always)]
+    pub fn run(&self, extent: Extent) -> Option<Run> {
+        let (offset, length) =
+            (extent.address().checked_sub(self.owners.address)?, extent.length());
+        (offset + u64::from(length) <= self.owners.length)
+            .then_some(Run { address: self.address + offset, length })
+    }
+}
+
+struct Mapping(View);
+
 impl Mapping {
-    fn new(file: &OwnedFd, owners: WindowPlace) -> Option<Self> {
+    fn new(id: WindowId, file: &OwnedFd, owners: WindowPlace) -> Option<Self> {
         let (length, protection) = (owners.length as usize, ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel picks a free address, and the advice only keeps the mapping out of
         // core dumps and child processes.
@@ -37,79 +53,57 @@ impl Mapping {
             .ok()?;
             let _ = mm::madvise(start, length, Advice::LinuxDontDump);
             let _ = mm::madvise(start, length, Advice::LinuxDontFork);
-            Some(Self { address: start.expose_provenance() as u64, owners })
+            Some(Self(View { id, address: start.expose_provenance() as u64, owners }))
         }
-    }
-
-    #[inline(always)]
-    fn run(&self, extent: Extent) -> Option<Run> {
-        let (offset, length) =
-            (extent.address().checked_sub(self.owners.address)?, extent.length());
-        (offset + u64::from(length) <= self.owners.length)
-            .then_some(Run { address: self.address + offset, length })
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: a copy holds the table's read lock, so none is using the mapping.
+        // SAFETY: every visit that could have been copying through it has ended.
         let _ = unsafe {
             mm::munmap(
-                ptr::with_exposed_provenance_mut(self.address as usize),
-                self.owners.length as usize,
+                ptr::with_exposed_provenance_mut(self.0.address as usize),
+                self.0.owners.length as usize,
             )
         };
     }
 }
 
-/// `None` for a window that could not be mapped.
-type Table = BTreeMap<u32, Option<Mapping>>;
+#[derive(Default)]
+struct Table {
+    /// `None` for a window that could not be mapped.
+    open: BTreeMap<u32, Option<Mapping>>,
+    /// Each stays mapped until these visits have ended.
+    closed: Vec<(Mapping, Vec<(CopierId, Visit)>)>,
+}
 
 #[derive(Default)]
-pub(super) struct Windows(RwLock<Table>);
+pub(super) struct Windows(Mutex<Table>);
 
 impl Windows {
-    /// Fills `runs` with our addresses for `pieces`. They hold while the result lives.
-    #[inline(always)]
-    pub fn translate<'a>(
-        &self,
-        fabric: &Fabric,
-        services: &impl Services,
-        pieces: impl Iterator<Item = Extent<'a>> + Clone,
-        runs: &mut Runs,
-    ) -> Option<RwLockReadGuard<'_, Table>> {
-        'again: loop {
-            let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
-            runs.clear();
-            for piece in pieces.clone() {
-                let window = piece.backing().window()?;
-                let Some(mapping) = table.get(&window.0) else {
-                    drop(table);
-                    self.map(fabric, services, window)?;
-                    continue 'again;
-                };
-                runs.push(mapping.as_ref()?.run(piece)?);
-            }
-            return Some(table);
+    pub fn view(&self, engine: &Engine<impl Services>, id: WindowId) -> Option<View> {
+        if let Some(known) = locked(&self.0).open.get(&id.0) {
+            return known.as_ref().map(|mapping| mapping.0);
         }
-    }
-
-    #[cold]
-    fn map(&self, fabric: &Fabric, services: &impl Services, window: WindowId) -> Option<()> {
-        self.prune(fabric);
-        let mut table = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        let has_room = table.len() < MOST_MAPPINGS;
-        table.entry(window.0).or_insert_with(|| {
-            let (file, owners) = has_room.then(|| services.window_file(window))??;
-            Mapping::new(&file, owners)
+        self.prune(engine.reach.fabric, engine.reach.process);
+        let open = &mut locked(&self.0).open;
+        let has_room = open.len() < MOST_MAPPINGS;
+        let mapping = open.entry(id.0).or_insert_with(|| {
+            let (file, owners) = has_room.then(|| engine.reach.services.window_file(id))??;
+            Mapping::new(id, &file, owners)
         });
-        fabric.is_window_open(window).then_some(())
+        mapping.as_ref().map(|mapping| mapping.0)
     }
 
-    pub fn prune(&self, fabric: &Fabric) {
-        let is_open = |id: &u32| fabric.is_window_open(WindowId(*id));
-        if !self.0.read().unwrap_or_else(PoisonError::into_inner).keys().all(is_open) {
-            self.0.write().unwrap_or_else(PoisonError::into_inner).retain(|id, _| is_open(id));
-        }
+    pub fn prune(&self, fabric: &Fabric, process: ProcessId) {
+        let Table { open, closed } = &mut *locked(&self.0);
+        let newly_closed = open
+            .extract_if(.., |id, _| !fabric.is_window_open(WindowId(*id)))
+            .filter_map(|(_, mapping)| mapping);
+        closed.extend(newly_closed.map(|mapping| (mapping, fabric.visits_to(process).collect())));
+        closed.retain(|(_, visits)| {
+            visits.iter().any(|(copier, visit)| fabric.is_visit_open(*copier, *visit))
+        });
     }
 }

@@ -74,6 +74,15 @@ thread_local! {
     static DEPARTURE: Departure = const { Departure };
 }
 
+/// Outside `with`, so that the work that follows can be inlined.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn this_thread<'a>() -> &'a Thread {
+    // SAFETY: it has no destructor, so it lasts as long as this thread, and it is not `Sync`, so
+    // the reference cannot leave this thread.
+    unsafe { &*THREAD.with(ptr::from_ref) }
+}
+
 impl Drop for Departure {
     fn drop(&mut self) {
         THREAD.with(Thread::leave_seat);
@@ -191,23 +200,23 @@ impl Attachment {
             EPERM,
             "the object belongs to the parent process; create another in this child"
         );
-        THREAD.with(|thread| {
-            let seat = match thread.seat.get() {
-                Some(seat) if ptr::eq(seat.attachment, self) => seat,
-                _ => self.take_seat(thread)?,
-            };
-            Ok(work(&Engine {
-                reach: &self.reach,
-                memo: &thread.memo,
-                copier_id: seat.copier_id,
-                copier: seat.copier,
-            }))
-        })
+        let thread = this_thread();
+        let seat = match thread.seat.get() {
+            Some(seat) if ptr::eq(seat.attachment, self) => seat,
+            _ => self.take_seat(thread)?,
+        };
+        Ok(work(&Engine {
+            reach: &self.reach,
+            memo: &thread.memo,
+            copier_id: seat.copier_id,
+            copier: seat.copier,
+        }))
     }
 
     #[cold]
     fn take_seat(&'static self, thread: &Thread) -> Result<Seat, Refusal> {
         thread.leave_seat();
+        thread.memo.forget();
         let claimed = self
             .fabric()
             .claim_copier(self.reach.process, rustix::thread::gettid().as_raw_pid() as u32);

@@ -92,7 +92,7 @@ impl Backlog {
                 if sleeps_until != 0 && *now.get_or_insert_with(|| host.now()) < sleeps_until {
                     Outcome::Asleep(sleeps_until)
                 } else {
-                    runner.qp.run(host).unwrap_or(Outcome::Blocked)
+                    runner.qp.run(host)
                 };
             if outcome != Outcome::Idle {
                 is_lively |= !matches!(outcome, Outcome::Asleep(_));

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use softhca_abi::{ibv_ah_attr, ibv_qp_attr, ibv_qp_cap, ibv_wc};
 use softhca_adapter::{
-    AdapterId, ChannelId, Cq, CqSpec, Destination, DomainId, ObjectId, Outcome, Qp, QpSpec,
-    Refusal, Route, SendBatch, Sge, Spec, Srq, SrqSpec, Transport, limits, refusal, require,
+    AdapterId, ChannelId, Cq, CqSpec, Destination, DomainId, ObjectId, Qp, QpSpec, Refusal, Route,
+    SendBatch, Sge, Spec, Srq, SrqSpec, Transport, limits, refusal, require,
 };
 
 use super::backlog::Runner;
@@ -319,6 +319,16 @@ impl QueuePair {
 
     #[inline(always)]
     pub fn begin_sends(&self) -> Result<SendBatch, Refusal> {
+        let batch = if self.attachment.is_inherited() {
+            None
+        } else {
+            SendBatch::try_begin(&self.qp, self.attachment.reach.is_alone())
+        };
+        batch.map_or_else(|| self.wait_to_begin(), Ok)
+    }
+
+    #[cold]
+    fn wait_to_begin(&self) -> Result<SendBatch, Refusal> {
         self.attachment.drive(|host| SendBatch::begin(host, &self.qp))?
     }
 
@@ -338,11 +348,7 @@ impl QueuePair {
             let mut needs_flush = false;
             let posted = self.qp.post_receives(host, receives, &mut needs_flush);
             if needs_flush {
-                self.attachment.backlog.follow_up(
-                    host,
-                    &self.runner,
-                    self.qp.run(host).unwrap_or(Outcome::Blocked),
-                );
+                self.attachment.backlog.follow_up(host, &self.runner, self.qp.run(host));
             }
             posted
         })?

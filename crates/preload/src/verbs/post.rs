@@ -75,6 +75,7 @@ unsafe fn add(batch: &mut SendBatch, qp: &Qp, request: &ibv_send_wr) -> Result<(
             && let Some(handle) = optional(request.wr.ud.ah)
         {
             batch.set_destination(
+                qp,
                 handle.ours.destination(request.wr.ud.remote_qpn, request.wr.ud.remote_qkey),
             )?;
         }

@@ -1,6 +1,6 @@
 //! `ibv_wr_*`: requests built call by call, and posted all together or not at all.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 
 use softhca_abi::*;
@@ -9,12 +9,15 @@ use softhca_adapter::{Opcode, Operation, Qp, Refusal, SendBatch, Sge, refusal};
 use super::objects::{object, optional};
 use super::post::{entries, items, send_flags};
 use super::queue_pair::Queues;
-use crate::boundary::{Returned, fast, zero_or_errno};
+use crate::boundary::{fast, zero_or_errno};
 use crate::sanitizers::{self, ADAPTER, Rendezvous};
 
 /// The open batch, and the first error in it. The batch holds the QP's lock, which covers this.
 #[derive(Default)]
-pub struct Builder(UnsafeCell<Option<(SendBatch, Returned<()>)>>);
+pub struct Builder {
+    batch: UnsafeCell<Option<SendBatch>>,
+    errno: Cell<c_int>,
+}
 
 /// # Safety
 /// `qp` is live.
@@ -31,11 +34,12 @@ unsafe fn queues<'a>(qp: *mut ibv_qp_ex) -> &'a Queues {
 #[inline(always)]
 unsafe fn build(qp: *mut ibv_qp_ex, step: impl FnOnce(&mut SendBatch, &Qp) -> Result<(), Refusal>) {
     // SAFETY: the caller's promise.
-    let (queues, open) = unsafe { (queues(qp), &mut *queues(qp).builder.0.get()) };
-    if let Some((batch, result @ Ok(()))) = open
+    let (queues, open) = unsafe { (queues(qp), &mut *queues(qp).builder.batch.get()) };
+    if let Some(batch) = open
+        && queues.builder.errno.get() == 0
         && let Err(errno) = fast(|| step(batch, &queues.pair.qp))
     {
-        *result = Err(errno);
+        queues.builder.errno.set(errno);
     }
 }
 
@@ -43,7 +47,8 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
     // SAFETY: the program passes a live QP, and the new batch holds its lock.
     unsafe {
         if let Ok(batch) = fast(|| queues(qp).pair.begin_sends()) {
-            queues(qp).builder.0.get().write(Some((batch, Ok(()))));
+            queues(qp).builder.batch.get().write(Some(batch));
+            queues(qp).builder.errno.set(0);
             sanitizers::acquire(Rendezvous::of(qp));
         }
     }
@@ -52,20 +57,23 @@ unsafe extern "C" fn start(qp: *mut ibv_qp_ex) {
 /// # Safety
 /// As for [`build`].
 #[inline(always)]
-unsafe fn take_batch(qp: *mut ibv_qp_ex) -> Option<(SendBatch, Returned<()>)> {
+unsafe fn take_batch(qp: *mut ibv_qp_ex) -> Option<SendBatch> {
     sanitizers::release(Rendezvous::of(qp));
     // SAFETY: the caller's promise.
-    unsafe { (*queues(qp).builder.0.get()).take() }
+    unsafe { (*queues(qp).builder.batch.get()).take() }
 }
 
 unsafe extern "C" fn complete(qp: *mut ibv_qp_ex) -> c_int {
     sanitizers::release(ADAPTER);
     // SAFETY: the program passes a live QP on which it has started a batch.
-    let (pair, open) = unsafe { (&queues(qp).pair, take_batch(qp)) };
-    zero_or_errno(open.ok_or(libc::EIO).and_then(|(mut batch, built)| {
-        built?;
-        fast(|| batch.close(&pair.qp).and_then(|()| pair.commit_sends(batch)))
-    }))
+    let (Queues { pair, builder, .. }, batch) = unsafe { (queues(qp), take_batch(qp)) };
+    zero_or_errno(match (batch, builder.errno.get()) {
+        (Some(mut batch), 0) => {
+            fast(|| batch.close(&pair.qp).and_then(|()| pair.commit_sends(batch)))
+        }
+        (Some(_), errno) => Err(errno),
+        (None, _) => Err(libc::EIO),
+    })
 }
 
 unsafe extern "C" fn abort(qp: *mut ibv_qp_ex) {
@@ -129,9 +137,10 @@ pub fn functions() -> ibv_qp_ex {
                 )
             }
         ),
-        wr_set_ud_addr: step!(|batch, _, qp, handle: *mut ibv_ah, peer: u32, qkey: u32| {
-            optional(handle)
-                .map_or(Ok(()), |handle| batch.set_destination(handle.ours.destination(peer, qkey)))
+        wr_set_ud_addr: step!(|batch, own, qp, handle: *mut ibv_ah, peer: u32, qkey: u32| {
+            optional(handle).map_or(Ok(()), |handle| {
+                batch.set_destination(own, handle.ours.destination(peer, qkey))
+            })
         }),
         wr_bind_mw: not_offered!(_window: *mut ibv_mw, _key: u32, _info: *const ibv_mw_bind_info),
         wr_local_inv: not_offered!(_key: u32),

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-use softhca_shm::{Owner, Record, Section, Visit};
+use softhca_shm::{Owner, Section, Visit};
 use strum::{EnumCount, EnumIter, EnumString, IntoStaticStr};
 use zerocopy::FromBytes;
 
@@ -45,9 +45,6 @@ impl FromIterator<Way> for Ways {
     }
 }
 
-/// The most iovecs that follow the guard in one system call.
-const IOVECS: usize = 32;
-
 #[derive(FromBytes)]
 #[repr(C, align(64))]
 pub struct Copier {
@@ -57,14 +54,7 @@ pub struct Copier {
     /// Where a small payload is gathered.
     pub(crate) staging: SharedWords,
     pub section: Section,
-    /// Follows the section's guard, so that the two make one list.
-    pub iovecs: [Record<[u64; 2]>; IOVECS],
 }
-
-const _: () = assert!(
-    std::mem::offset_of!(Copier, iovecs)
-        == std::mem::offset_of!(Copier, section) + size_of::<Section>()
-);
 
 impl Copier {
     pub(crate) fn claim(&self, process: ProcessId, thread: u32) -> bool {

@@ -202,7 +202,7 @@ impl Cq {
                 break;
             }
         }
-        self.ring.prepare_to_claim();
+        self.ring.prepare_to_stream();
         let arming = self.context.arming.load();
         if arming.mode != UNARMED || arming.notifier != 0 {
             self.announce(host, entry.is_solicited());

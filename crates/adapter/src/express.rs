@@ -1,4 +1,4 @@
-//! The requester's express lane, for short requests between two QPs whose last turn went well.
+//! The requester's express lane, for plain requests between two QPs whose last turn went well.
 //!
 //! It decides nothing: what is fixed for a pair of QPs is checked once and remembered, and a
 //! request that raises any question is left, untouched, to the full requester.
@@ -14,16 +14,13 @@ use crate::fabric::ObjectEntry;
 use crate::placement::SMALLEST_PARCEL;
 use crate::qp::Status;
 use crate::region::{KeyUse, Purpose};
-use crate::requester::Progress;
+use crate::requester::{MESSAGE_COST, Progress, TURN_BYTES};
 use crate::responder::{Arrival, Request, Responder, Whereabouts};
 use crate::send_queue::{Payload, Send};
 use crate::{
-    Access, Cause, DomainId, Event, Extent, Host, Memory, ObjectId, Opcode, Order, Qp, QpState,
+    Access, Cause, Cq, DomainId, Event, Extent, Host, Memory, ObjectId, Opcode, Order, Qp, QpState,
     RequesterReason, SendFlags, Sge, Way,
 };
-
-/// The most requests in one turn, so that its visit ends soon.
-const TURN_REQUESTS: u32 = 512;
 
 /// What a thread remembers between calls.
 pub struct Recall {
@@ -60,6 +57,7 @@ pub(crate) struct Link {
     requester: (u64, Status),
     peer: (ObjectEntry, Status),
     responder: Responder,
+    send_cq: Cq,
     own_domain: DomainId,
     peer_domain: DomainId,
     /// What the responder's QP grants, and the requester's may ask for.
@@ -88,15 +86,17 @@ impl Link {
         } else {
             Access::empty()
         };
+        let send_cq = host.fabric().cq(qp.spec().send_cq)?;
         (own_status.state() == QpState::Rts && is_established).then(|| Self {
             requester: (qp.serial, own_status),
             peer: (host.fabric().entry(responder.qp.id), peer_status),
             responder: *responder,
+            send_cq,
             own_domain: qp.spec().domain,
             peer_domain: responder.qp.spec().domain,
             access: Access::from_bits_retain(peer.access) - reads,
             most_bytes: if own.mtu == peer.mtu {
-                SMALLEST_PARCEL
+                TURN_BYTES / 8
             } else {
                 own.mtu_bytes().min(peer.mtu_bytes())
             },
@@ -179,7 +179,9 @@ impl Link {
         };
         let local = Memory::new(qp.process, std::slice::from_ref(&local));
         let arrival = match request.opcode {
-            Opcode::Send | Opcode::SendWithImmediate => self.send(host, request, local)?,
+            Opcode::Send | Opcode::SendWithImmediate if length <= SMALLEST_PARCEL => {
+                self.send(host, request, local)?
+            }
             Opcode::Write | Opcode::Read => self.access_memory(host, request, local)?,
             _ => return None,
         };
@@ -206,7 +208,11 @@ impl Link {
     fn access_memory(&self, host: &impl Host, request: &Request, local: Memory) -> Option<Arrival> {
         let (peer, needed, length) =
             (&self.responder.qp, request.opcode.remote_access(), request.length);
-        if !self.access.contains(needed) || peer.parcels_end().is_some() {
+        let is_read = request.opcode == Opcode::Read;
+        if !self.access.contains(needed)
+            || peer.parcels_end().is_some()
+            || !is_read && self.responder.might_take_write(length)
+        {
             return None;
         }
         let user = KeyUse {
@@ -223,9 +229,12 @@ impl Link {
             },
         )?;
         let remote = Memory::new(peer.process, std::slice::from_ref(&remote));
-        let (to, from) =
-            if request.opcode == Opcode::Read { (local, remote) } else { (remote, local) };
-        host.copy(to, from, length, Order::LastWordLast).ok().map(|()| Arrival::default())
+        let (to, from, order) = if is_read {
+            (local, remote, Order::Any)
+        } else {
+            (remote, local, Order::LastWordLast)
+        };
+        host.copy(to, from, length, order).ok().map(|()| Arrival::default())
     }
 }
 
@@ -262,6 +271,9 @@ impl Qp {
             return false;
         };
         let peer = &link.responder.qp;
+        if self.sends.get(next).opcode().is_send() {
+            link.responder.cq.ring.prepare_to_claim();
+        }
         let _stay = Stay::begin(host, self.process, peer.process, peer.id);
         if link.peer != (host.fabric().entry(peer.id), peer.status())
             || !peer.is_current()
@@ -269,8 +281,8 @@ impl Qp {
         {
             return false;
         }
-        let (first, mut is_well) = (next, true);
-        while is_well && next != posted && next.wrapping_sub(first) < TURN_REQUESTS {
+        let (mut spent, mut is_well) = (0, true);
+        while is_well && next != posted && spent < TURN_BYTES {
             let send = self.sends.get(next);
             let length = send.header.length.get();
             let carried = if send.opcode().is_send()
@@ -286,10 +298,18 @@ impl Qp {
                 break;
             };
             if send.flags().contains(SendFlags::SIGNALED) {
-                self.complete(host, send, next, length as u32, RequesterReason::NoError);
+                self.complete_in(
+                    host,
+                    &link.send_cq,
+                    send,
+                    next,
+                    length as u32,
+                    RequesterReason::NoError,
+                );
                 is_well = self.status() == link.requester.1;
             }
-            (next, psn) = (next.wrapping_add(1), next_psn);
+            (next, psn, spent) =
+                (next.wrapping_add(1), next_psn, spent + length as u32 + MESSAGE_COST);
         }
         sender.progress.set(Progress { next, psn, ..Progress::default() });
         is_well && next == posted

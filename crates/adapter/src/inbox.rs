@@ -22,6 +22,7 @@ pub const INBOX_BYTES: usize = HEADER_BYTES + RING_BYTES;
 
 /// From this size on, a payload is aligned like its destination, which copies faster.
 const ALIGNED_FROM: u32 = 1024;
+const FETCH_LINES: usize = 72;
 /// How long a sender waits for a receiver that is making no room.
 const ROOM_PATIENCE: Nanos = 200_000;
 /// How long a sender waits for another thread's turn.
@@ -136,7 +137,20 @@ impl Inbox {
         };
         let is_ended = turn.end(host.copier_id(), from, if written.is_ok() { end } else { from });
         written?;
+        self.fetch_after(end, parcel.lines(), true);
         if is_ended { Ok(end) } else { Err(AppendError::Copy(CopyError::Interrupted)) }
+    }
+
+    /// Starts fetching the lines that small parcels after `mark` will take, `lines` at a time. The
+    /// other side touched them last, and the processor's own prefetching needs longer runs.
+    #[inline(always)]
+    pub fn fetch_after(&self, mark: Mark, lines: usize, is_to_write: bool) {
+        if lines <= FETCH_LINES
+            && let Some(span) =
+                self.ring.part(mark.plus(FETCH_LINES - lines).line_in(LINES) * LINE, lines * LINE)
+        {
+            span.prefetch(is_to_write);
+        }
     }
 
     /// Even the header goes through the host's copy, so that a revoked sender writes nothing.

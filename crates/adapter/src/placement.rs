@@ -101,11 +101,16 @@ impl Responder {
         Some(Whereabouts::InInbox(end))
     }
 
+    /// Whether the target's poller could place a write of `length` bytes.
+    #[inline(always)]
+    pub fn might_take_write(&self, length: u32) -> bool {
+        length >= WRITE_THROUGH_INBOX_FROM && self.cq.context.is_polled.load(Relaxed) != 0
+    }
+
     #[inline(always)]
     fn inbox_for(&self, host: &impl Host, request: &Request, transfer: &Transfer) -> Option<Inbox> {
         let (is_send, rest) = (request.opcode.is_send(), transfer.end - *transfer.offset);
-        let is_taken = is_send
-            || rest >= WRITE_THROUGH_INBOX_FROM && self.cq.context.is_polled.load(Relaxed) != 0;
+        let is_taken = is_send || self.might_take_write(rest);
         if rest == 0
             || !is_taken
             || !host.ways().has(Way::Ring)
@@ -210,7 +215,7 @@ impl Responder {
                 transfer.requester.after(offset),
                 transfer.responder.after(offset),
                 rest,
-                Order::LastWordLast,
+                Order::Any,
             );
             copied.map_err(|error| match error {
                 CopyError::SourceFault => self.reject(

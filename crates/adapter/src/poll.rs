@@ -211,6 +211,11 @@ impl Cq {
 
     #[inline(never)]
     fn place_parcels(&self, host: &impl Host, inbox: &Inbox, end: Mark) -> bool {
+        if let Ok(lines @ 1..) = end.lines_after(inbox.lane().freed()).try_into()
+            && self.ring.has_backlog()
+        {
+            inbox.fetch_after(end, lines, false);
+        }
         let placed = self.insist(host, || {
             while inbox.place_some(host, end, Nanos::MAX).ok()? {
                 inbox.lane().free_read();

@@ -11,13 +11,14 @@ use crate::direct::Errand;
 use crate::responder::Setback;
 use crate::send_queue::{Draft, Send};
 use crate::{
-    Cause, Event, Fault, Host, Nanos, Qp, QpState, Reason, RequesterReason, SendFlags, Transport,
+    Cause, Cq, Event, Fault, Host, Nanos, Qp, QpState, Reason, RequesterReason, SendFlags,
+    Transport,
 };
 
 /// The most that one turn moves, so that a post returns soon and a visit ends soon.
-const TURN_BYTES: u32 = 8 << 20;
+pub(crate) const TURN_BYTES: u32 = 8 << 20;
 /// What a message costs of that beyond its bytes.
-const MESSAGE_COST: u32 = 1024;
+pub(crate) const MESSAGE_COST: u32 = 1024;
 
 /// What is left to do after a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -276,10 +277,24 @@ impl Qp {
         Outcome::Idle
     }
 
-    #[inline(never)]
-    pub(crate) fn complete(
+    fn complete(
         &self,
         host: &impl Host,
+        send: Send,
+        position: u32,
+        length: u32,
+        reason: RequesterReason,
+    ) {
+        if let Some(cq) = host.fabric().cq(self.spec().send_cq) {
+            self.complete_in(host, &cq, send, position, length, reason);
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn complete_in(
+        &self,
+        host: &impl Host,
+        cq: &Cq,
         send: Send,
         position: u32,
         length: u32,
@@ -296,9 +311,7 @@ impl Qp {
             reason: reason as u8,
             ..Entry::default()
         };
-        if let Some(cq) = host.fabric().cq(self.spec().send_cq)
-            && cq.push(host, entry).is_err()
-        {
+        if cq.push(host, entry).is_err() {
             let fault = Fault {
                 reason: Reason::Requester(RequesterReason::CmpError),
                 cause: cq.overrun_cause(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use softhca_adapter::{ChannelId, CopierId, CopyError, Nanos, Notice, ProcessId, WindowId};
 use softhca_driver::Descriptor;
-use softhca_driver::engine::Services;
+use softhca_driver::engine::{Need, Services};
 use softhca_driver::protocol::WindowPlace;
 
 use crate::channels::Channels;
@@ -24,7 +24,7 @@ pub struct DaemonServices {
 }
 
 impl Services for DaemonServices {
-    fn memory_file(&self, process: ProcessId) -> Result<Arc<Descriptor>, CopyError> {
+    fn memory_file(&self, process: ProcessId, _: Need) -> Result<Arc<Descriptor>, CopyError> {
         self.memories.borrow().get(&process).cloned().ok_or(CopyError::ProcessGone)
     }
 

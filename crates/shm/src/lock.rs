@@ -14,8 +14,8 @@ pub struct Lock(AtomicU32);
 #[must_use]
 pub struct LockGuard<'a> {
     lock: &'a Lock,
-    /// What the lock's word becomes.
-    released: u32,
+    /// What the lock's word becomes. As wide as a register, so that moving the guard stalls nothing.
+    released: usize,
 }
 
 impl Lock {
@@ -43,7 +43,7 @@ impl Lock {
     fn take(&self, released: u32) -> Option<LockGuard<'_>> {
         self.0.compare_exchange(released, released | HELD, SeqCst, Relaxed).ok()?;
         fence_after_rmw();
-        Some(LockGuard { lock: self, released })
+        Some(LockGuard { lock: self, released: released as usize })
     }
 }
 
@@ -51,13 +51,13 @@ impl LockGuard<'_> {
     /// Takes effect when the lock is released.
     #[inline(always)]
     pub fn invite(&mut self, is_invited: bool) {
-        self.released = if is_invited { INVITED } else { 0 };
+        self.released = if is_invited { INVITED as usize } else { 0 };
     }
 }
 
 impl Drop for LockGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.0.store(self.released, Release);
+        self.lock.0.store(self.released as u32, Release);
     }
 }

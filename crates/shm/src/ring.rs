@@ -182,11 +182,23 @@ impl<'a, T> Ring<'a, T> {
         }
     }
 
-    /// For a producer that has just published: readies the slot that it will soon claim.
+    /// For a producer that has just published: readies a slot that it will claim later.
+    #[inline(always)]
+    pub fn prepare_to_stream(&self) {
+        self.prepare(CLAIM_AHEAD);
+    }
+
+    /// For a producer that is about to claim: starts taking the slot's line from the consumer.
     #[inline(always)]
     pub fn prepare_to_claim(&self) {
-        let claimed = self.cursors.producers.claimed_hint.load(Relaxed);
-        prefetch_to_write(self.slot(claimed.wrapping_add(CLAIM_AHEAD)));
+        self.prepare(1);
+    }
+
+    #[inline(always)]
+    fn prepare(&self, ahead: u32) {
+        prefetch_to_write(
+            self.slot(self.cursors.producers.claimed_hint.load(Relaxed).wrapping_add(ahead)),
+        );
     }
 
     fn check_room(&self, position: u32) -> Result<(), Full> {
@@ -285,6 +297,14 @@ impl<'a, T> Ring<'a, T> {
         {
             self.probe(consumed, let_producers_gain);
         }
+    }
+
+    /// Whether [`Self::fetch_ahead`] has seen that producers are well past the front.
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        let consumer = &self.cursors.consumer;
+        consumer.fetched.load(Relaxed).wrapping_sub(consumer.consumed.load(Relaxed))
+            <= 2 * FETCH_RUN
     }
 
     #[inline(never)]

@@ -10,10 +10,12 @@ use crate::sync::{
     Acquire, AtomicU32, AtomicU64, Relaxed, Release, SeqCst, fence, fence_after_rmw,
 };
 
-// Each is negative as an iovec length, so the kernel refuses a call whose list starts with it.
+// Negative as an iovec's length, so the kernel refuses a call whose list holds it.
 const REVOKED: u64 = 1 << 63;
 const SETTLING: u64 = REVOKED | 1;
 const SETTLED: u64 = REVOKED | 2;
+
+const IOVECS: usize = if cfg!(loom) { 1 } else { 32 };
 
 /// One stay in a section.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
@@ -35,9 +37,10 @@ pub struct Section {
     principal: AtomicU32,
     /// Set during a copy that would carry on after a revocation.
     is_unrevocable: AtomicU32,
-    /// With `guard`, an empty iovec that the list of a copying system call can start with.
-    guard_base: AtomicU64,
+    /// Non-zero once the visit is revoked.
     guard: AtomicU64,
+    /// The local side of a copying system call: addresses and lengths.
+    iovecs: [[AtomicU64; 2]; IOVECS],
 }
 
 impl Section {
@@ -77,10 +80,23 @@ impl Section {
         self.guard.load(Acquire) != 0
     }
 
-    /// The address of the guard's iovec. Its second word is non-zero once the visit is revoked.
+    /// The address of a word that is non-zero once the visit is revoked.
     #[inline(always)]
     pub fn guard_address(&self) -> usize {
-        std::ptr::from_ref(&self.guard_base).expose_provenance()
+        std::ptr::from_ref(&self.guard).expose_provenance()
+    }
+
+    /// Lays out the local side of a copying system call where a revocation can spoil it, however
+    /// long the thread is stopped before it makes the call. Returns the list's address and length.
+    #[inline(always)]
+    pub fn list_iovecs(&self, runs: impl Iterator<Item = [u64; 2]>) -> Option<(usize, usize)> {
+        let list = |(iovec, run): (&[AtomicU64; 2], [u64; 2])| {
+            iovec[0].store(run[0], Relaxed);
+            iovec[1].store(run[1], Relaxed);
+        };
+        let count = self.iovecs.iter().zip(runs).map(list).count();
+        std::sync::atomic::compiler_fence(SeqCst);
+        (!self.is_revoked()).then(|| (self.iovecs.as_ptr().expose_provenance(), count))
     }
 
     /// Runs a copy that tests the guard only once, so that nobody settles the visit meanwhile.
@@ -112,6 +128,11 @@ impl Section {
         }
         self.guard.swap(REVOKED, SeqCst);
         fence(SeqCst);
+        // Once it has been seen stopped, any list that it writes later is followed by a look at the guard.
+        if !is_stopped() {
+            return;
+        }
+        self.iovecs[0][1].swap(REVOKED, SeqCst);
         if is_stopped()
             && self.is_unrevocable.load(Acquire) == 0
             && self.guard.compare_exchange(REVOKED, SETTLING, SeqCst, Relaxed).is_ok()

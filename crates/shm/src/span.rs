@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use zerocopy::FromBytes;
 
+use crate::sync::{prefetch_to_read, prefetch_to_write};
 use crate::{Record, Word};
 
 /// Views are for types made of atomics and [`Record`]s.
@@ -81,6 +82,15 @@ impl<'a> Span<'a> {
         // SAFETY: the target is in bounds, and no `&[u8]` is ever made of a span.
         unsafe { target.start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Some(())
+    }
+
+    /// Starts fetching every cache line, to write or to read.
+    #[inline(always)]
+    pub fn prefetch(self, is_to_write: bool) {
+        for offset in (0..self.length).step_by(64) {
+            let line = self.start.as_ptr().wrapping_add(offset);
+            if is_to_write { prefetch_to_write(line) } else { prefetch_to_read(line) }
+        }
     }
 
     pub fn zero(self) {

@@ -20,7 +20,7 @@ pub fn fence_after_rmw() {
 
 /// Starts fetching the cache line of `value` for writing.
 #[inline(always)]
-pub(crate) fn prefetch_to_write<T>(value: &T) {
+pub(crate) fn prefetch_to_write<T>(value: *const T) {
     // SAFETY: a prefetch has no effect that a program can observe.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) value, options(nostack, preserves_flags, readonly))
@@ -29,7 +29,7 @@ pub(crate) fn prefetch_to_write<T>(value: &T) {
 
 /// Starts fetching the cache line of `value` for reading.
 #[inline(always)]
-pub(crate) fn prefetch_to_read<T>(value: &T) {
+pub(crate) fn prefetch_to_read<T>(value: *const T) {
     // SAFETY: a prefetch has no effect that a program can observe.
     unsafe {
         std::arch::asm!("prefetcht0 [{}]", in(reg) value, options(nostack, preserves_flags, readonly))

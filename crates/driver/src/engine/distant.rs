@@ -1,23 +1,24 @@
 //! Copying to and from memory that this process has not mapped, by system call.
 //!
-//! The local iovecs lie in shared memory behind the visit's guard. Once that is revoked the kernel
-//! refuses the call, however long the thread was stopped before making it.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::ffi::c_long;
-use std::io::Error;
-use std::os::fd::AsRawFd;
 
 use arrayvec::ArrayVec;
-use softhca_adapter::{
-    Backing, CopyError, Host, Memory, Nanos, ProcessId, ProcessInfo, Way, limits,
-};
+use softhca_adapter::{Backing, CopyError, Host, Memory, Nanos, ProcessInfo, Way, limits};
 
-use super::{Engine, Run, Services, between, now};
+use super::{Engine, Need, Run, Services, between, now};
+use crate::Descriptor;
 
 /// How long a pid is trusted after its token was read. No pid is reused, and no new program gets
 /// going after an exec, in that time.
 const TRUSTED_FOR: Nanos = 100_000;
+
+/// Up to here the memory file is quicker than `process_vm_*`, which checks permissions every time.
+const FILE_BYTES: u32 = 2048;
+/// A peer is worth a descriptor after this many small copies.
+const COPIES_BEFORE_FILE: u8 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -35,19 +36,44 @@ impl Direction {
     }
 }
 
+/// A copy between `own` and `distant`. The bytes from `split` on move after the others.
+#[derive(Clone, Copy)]
+pub(super) struct DistantCopy<'a> {
+    pub direction: Direction,
+    pub own: &'a [Run],
+    pub distant: Memory<'a>,
+    pub length: u32,
+    pub split: u32,
+}
+
 /// What a thread knows about reaching one process by its pid.
 #[derive(Clone, Copy)]
 pub(super) struct Contact {
     token: u64,
     /// `None` if the pid does not lead there.
     trusted_until: Option<Nanos>,
+    small_copies: u8,
 }
 
 impl Contact {
-    pub const NONE: Self = Self { token: 0, trusted_until: None };
+    pub const NONE: Self = Self { token: 0, trusted_until: None, small_copies: 0 };
 }
 
-/// Makes a vectored system call, raw so that no sanitizer takes it for the program's own access.
+/// Makes a system call directly, so that no sanitizer takes it for the program's own access and
+/// `errno` stays the program's.
+#[inline(always)]
+fn raw_call(number: c_long, target: i64, local: usize, count: usize, rest: [u64; 2]) -> i64 {
+    let result;
+    // SAFETY: any iovecs describe the adapter's own memory, or a region's that a visit has checked.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") target, in("rsi") local, in("rdx") count,
+            in("r10") rest[0], in("r8") rest[1], in("r9") 0, lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    result
+}
+
+/// Returns the bytes moved, or an errno.
+#[inline(always)]
 fn system_call(
     number: c_long,
     target: i64,
@@ -55,11 +81,14 @@ fn system_call(
     count: usize,
     rest: [u64; 2],
 ) -> Result<u32, i32> {
-    // SAFETY: the iovecs describe the adapter's own memory, or a region's that a visit has checked.
-    match unsafe { libc::syscall(number, target, local, count, rest[0], rest[1], 0usize) } {
-        -1 => Err(Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)),
-        moved => Ok(moved as u32),
-    }
+    let result = raw_call(number, target, local, count, rest);
+    u32::try_from(result).map_err(|_| -result as i32)
+}
+
+/// A process leaves its memory file at this offset. Asking for that is the cheapest way to check
+/// that a descriptor still is the file.
+pub fn memory_file_offset(token: u64) -> u64 {
+    token >> 2
 }
 
 /// Reads up to eight bytes.
@@ -78,77 +107,88 @@ fn peek(pid: u32, address: u64, length: u64) -> Option<u64> {
     (moved == Ok(length as u32)).then_some(value)
 }
 
+/// Until when the pid leads to the process, if it does.
+#[inline(always)]
+fn renewed_trust(until: Nanos, process: &ProcessInfo) -> Option<Nanos> {
+    let now = now();
+    if now < until { Some(until) } else { has_token(process).then_some(now + TRUSTED_FOR) }
+}
+
+fn has_token(process: &ProcessInfo) -> bool {
+    peek(process.pid, process.token_address, 8) == Some(process.token)
+}
+
 impl<S: Services> Engine<'_, S> {
-    /// Copies between `own` and `distant`. The bytes from `split` on move after the others.
+    #[inline(always)]
     pub(super) fn copy_distant(
         &self,
-        direction: Direction,
-        own: &[Run],
-        distant: Memory,
-        length: u32,
-        split: u32,
+        copy @ DistantCopy { own, distant, length, split, .. }: DistantCopy,
     ) -> Result<(), CopyError> {
         let process = self.fabric().process(distant.process).ok_or(CopyError::ProcessGone)?;
+        let contact =
+            &self.memo.contacts[usize::from(distant.process.0) % self.memo.contacts.len()];
+        let mut known = Some(contact.get())
+            .filter(|known| known.token == process.token)
+            .unwrap_or(Contact { token: process.token, trusted_until: Some(0), small_copies: 0 });
+        let is_one_step = length <= FILE_BYTES
+            && own.len() == 1
+            && (split == 0 || split == length)
+            && distant.single(length).is_some();
+        if is_one_step && self.ways().has(Way::MemFile) {
+            known.small_copies = known.small_copies.saturating_add(1);
+            if known.small_copies > COPIES_BEFORE_FILE {
+                match self.reach.services.memory_file(distant.process, Need::IfCheap) {
+                    Ok(file) => return self.copy_by_file(&file, copy, &process),
+                    Err(_) => known.small_copies = 0,
+                }
+            }
+        }
         let is_protected =
             distant.pieces(length).any(|piece| piece.backing() == Backing::PROTECTED);
-        if !is_protected
-            && self.ways().has(Way::ProcessVm)
-            && self.is_pid_right(distant.process, &process)
-        {
-            if let Some(copied) = self.copy_by_pid(direction, own, distant, length, split, &process)
-            {
-                return copied;
-            }
-            self.contact(distant.process)
-                .set(Contact { token: process.token, trusted_until: None });
+        let mut copied = None;
+        if !is_protected && self.ways().has(Way::ProcessVm) {
+            known.trusted_until =
+                known.trusted_until.and_then(|until| renewed_trust(until, &process));
+            copied = known.trusted_until.and_then(|_| self.copy_by_pid(copy, &process));
+            known.trusted_until = known.trusted_until.filter(|_| copied.is_some());
         }
-        self.copy_by_file(direction, own, distant, length, split)
-    }
-
-    fn contact(&self, process: ProcessId) -> &std::cell::Cell<Contact> {
-        &self.memo.contacts[usize::from(process.0) % self.memo.contacts.len()]
-    }
-
-    fn is_pid_right(&self, id: ProcessId, process: &ProcessInfo) -> bool {
-        let (contact, now) = (self.contact(id), now());
-        match contact.get() {
-            Contact { token, trusted_until }
-                if token == process.token && trusted_until.is_none_or(|until| now < until) =>
-            {
-                trusted_until.is_some()
-            }
-            _ => {
-                let is_right = peek(process.pid, process.token_address, 8) == Some(process.token);
-                contact.set(Contact {
-                    token: process.token,
-                    trusted_until: is_right.then_some(now + TRUSTED_FOR),
-                });
-                is_right
-            }
+        contact.set(known);
+        match copied {
+            Some(copied) => copied,
+            None => self.copy_by_file(
+                &*self.reach.services.memory_file(distant.process, Need::Essential)?,
+                copy,
+                &process,
+            ),
         }
     }
 
-    /// Lists the bytes of `own` from `start` to `end` after the guard, and returns the count with it.
-    fn list_own(&self, own: &[Run], start: u32, end: u32, split: u32) -> usize {
-        let split = split.clamp(start, end);
-        let runs = between(own, start, split).chain(between(own, split, end));
-        1 + self
-            .copier
-            .iovecs
-            .iter()
-            .zip(runs)
-            .map(|(iovec, run)| iovec.set([run.address, run.length.into()]))
-            .count()
+    /// Lists the bytes of `own` from `start` to `end`.
+    #[inline(always)]
+    fn list_own(
+        &self,
+        own: &[Run],
+        start: u32,
+        end: u32,
+        split: u32,
+    ) -> Result<(usize, usize), CopyError> {
+        let (split, iovec) = (split.clamp(start, end), |run: Run| [run.address, run.length.into()]);
+        let section = &self.copier.section;
+        match own {
+            [only] if start == 0 && end == only.length && (split == start || split == end) => {
+                section.list_iovecs([iovec(*only)].into_iter())
+            }
+            _ => section
+                .list_iovecs(between(own, start, split).chain(between(own, split, end)).map(iovec)),
+        }
+        .ok_or(CopyError::Interrupted)
     }
 
     /// `None` if the pid no longer leads to the process.
+    #[inline(always)]
     fn copy_by_pid(
         &self,
-        direction: Direction,
-        own: &[Run],
-        distant: Memory,
-        length: u32,
-        split: u32,
+        DistantCopy { direction, own, distant, length, split }: DistantCopy,
         process: &ProcessInfo,
     ) -> Option<Result<(), CopyError>> {
         let mut iovecs = ArrayVec::<[u64; 2], { limits::SGES }>::new();
@@ -158,10 +198,11 @@ impl<S: Services> Engine<'_, S> {
         } else {
             libc::SYS_process_vm_readv
         };
-        let (guard, count) =
-            (self.copier.section.guard_address(), self.list_own(own, 0, length, split));
+        let Ok((list, count)) = self.list_own(own, 0, length, split) else {
+            return Some(Err(CopyError::Interrupted));
+        };
         let rest = [iovecs.as_ptr().expose_provenance() as u64, iovecs.len() as u64];
-        let moved = match system_call(number, process.pid.into(), guard, count, rest) {
+        let moved = match system_call(number, process.pid.into(), list, count, rest) {
             Ok(moved) if moved == length => {
                 self.copier.count(Way::ProcessVm, length);
                 return Some(Ok(()));
@@ -171,36 +212,31 @@ impl<S: Services> Engine<'_, S> {
             Err(libc::EINVAL | libc::ENOMEM) => return Some(Err(CopyError::Interrupted)),
             Err(_) => return None,
         };
-        peek(process.pid, process.token_address, 8).filter(|token| *token == process.token)?;
+        has_token(process).then_some(())?;
         let next = distant.after(moved).pieces(1).next()?;
         Some(Err(direction.fault(peek(process.pid, next.address(), 1).is_none())))
     }
 
+    #[inline(always)]
     fn copy_by_file(
         &self,
-        direction: Direction,
-        own: &[Run],
-        distant: Memory,
-        length: u32,
-        split: u32,
+        file: &Descriptor,
+        DistantCopy { direction, own, distant, length, split }: DistantCopy,
+        process: &ProcessInfo,
     ) -> Result<(), CopyError> {
-        let descriptor = self.reach.services.memory_file(distant.process)?;
-        let file = descriptor.get().ok_or(CopyError::Interrupted)?;
+        let descriptor = file.number().into();
+        if raw_call(libc::SYS_lseek, descriptor, 0, libc::SEEK_CUR as usize, [0; 2])
+            != memory_file_offset(process.token) as i64
+        {
+            self.reach.services.forget_memory_file(distant.process);
+            return Err(CopyError::Interrupted);
+        }
         let number =
             if direction == Direction::Write { libc::SYS_pwritev } else { libc::SYS_preadv };
         let mut offset = 0;
         while let Some(piece) = distant.after(offset).pieces(length - offset).next() {
-            let (guard, count) = (
-                self.copier.section.guard_address(),
-                self.list_own(own, offset, offset + piece.length(), split),
-            );
-            offset += match system_call(
-                number,
-                file.as_raw_fd().into(),
-                guard,
-                count,
-                [piece.address(), 0],
-            ) {
+            let (list, count) = self.list_own(own, offset, offset + piece.length(), split)?;
+            offset += match system_call(number, descriptor, list, count, [piece.address(), 0]) {
                 Ok(0) => return Err(CopyError::ProcessGone),
                 Ok(moved) => moved,
                 Err(libc::EINVAL | libc::ENOMEM | libc::EINTR) => {

@@ -12,7 +12,7 @@ use softhca_adapter::{CopyError, Section};
 
 const REVOKED: u64 = 1;
 
-// Arguments: to, from, guard's iovec, length, the thread's `rseq_cs` field. Returns 0, `REVOKED`,
+// Arguments: to, from, guard, length, the thread's `rseq_cs` field. Returns 0, `REVOKED`,
 // or the address that faulted. `rep movsb` keeps its place in registers, so a restart goes on.
 global_asm!(
     ".pushsection .data.rel.ro.softhca_copy, \"aw\"",
@@ -29,7 +29,7 @@ global_asm!(
     ".cfi_startproc",
     "lea rax, [rip + 5b]",
     "mov [r8], rax",
-    "2: cmp qword ptr [rdx + 8], 0",
+    "2: cmp qword ptr [rdx], 0",
     "jne 7f",
     // One store for a whole word, which a poller must never see in part.
     "cmp rcx, 8",
@@ -40,7 +40,7 @@ global_asm!(
     "ret",
     "6: lea rax, [rip + 9f]",
     "mov [r8], rax",
-    "8: cmp qword ptr [rdx + 8], 0",
+    "8: cmp qword ptr [rdx], 0",
     "jne 7f",
     "rep movsb",
     "22: xor eax, eax",

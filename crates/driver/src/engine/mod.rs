@@ -20,7 +20,8 @@ use softhca_adapter::{
 };
 use strum::IntoEnumIterator;
 
-use self::distant::{Contact, Direction};
+pub use self::distant::memory_file_offset;
+use self::distant::{Contact, Direction, DistantCopy};
 use self::guarded::GuardedCopy;
 use self::windows::{View, Windows};
 use crate::Descriptor;
@@ -54,9 +55,18 @@ pub fn now() -> Nanos {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Essential,
+    /// Not if another file would have to be closed for it.
+    IfCheap,
+}
+
 /// What differs between a program and the daemon.
 pub trait Services {
-    fn memory_file(&self, process: ProcessId) -> Result<Arc<Descriptor>, CopyError>;
+    fn memory_file(&self, process: ProcessId, need: Need) -> Result<Arc<Descriptor>, CopyError>;
+    /// The program has closed our descriptor for it.
+    fn forget_memory_file(&self, _: ProcessId) {}
     fn window_file(&self, window: WindowId) -> Option<(OwnedFd, WindowPlace)>;
     fn notify(&self, channel: ChannelId, notice: Notice) -> bool;
     fn wake_daemon(&self);
@@ -221,6 +231,48 @@ impl<S: Services> Engine<'_, S> {
     }
 
     #[inline(never)]
+    fn copy_distant_list(&self, copy: DistantCopy) -> Result<(), CopyError> {
+        self.copy_distant(copy)
+    }
+
+    /// Returns mispredict after a system call, so the commonest distant copy gets there in one call.
+    #[inline(never)]
+    fn copy_elsewhere(
+        &self,
+        to: Memory,
+        from: Memory,
+        length: u32,
+        order: Order,
+    ) -> Result<(), CopyError> {
+        let (direction, own, distant) = if self.is_private_to_other(to, length) {
+            (Direction::Write, from, to)
+        } else {
+            (Direction::Read, to, from)
+        };
+        let own = own
+            .single(length)
+            .filter(|_| self.is_private_to_other(distant, length))
+            .and_then(|extent| self.at_hand(own.process, extent));
+        let (Some(address), Some(destination)) = (own, to.single(length)) else {
+            return self.copy_lists(to, from, length, order);
+        };
+        let split = last_part(order, length, || destination.address() + u64::from(length));
+        self.copy_distant(DistantCopy {
+            direction,
+            own: &[Run { address, length }],
+            distant,
+            length,
+            split,
+        })
+    }
+
+    #[inline(always)]
+    fn is_private_to_other(&self, memory: Memory, length: u32) -> bool {
+        memory.process != self.reach.process
+            && memory.single(length).is_some_and(|extent| extent.backing() == Backing::PRIVATE)
+    }
+
+    #[inline(never)]
     fn copy_lists(
         &self,
         to: Memory,
@@ -238,8 +290,20 @@ impl<S: Services> Engine<'_, S> {
                 self.copy_runs(&to_runs, &from_runs, 0, split)?;
                 self.copy_runs(&to_runs, &from_runs, split, length)
             }
-            (None, Some(())) => self.copy_distant(Direction::Write, &from_runs, to, length, split),
-            (Some(()), None) => self.copy_distant(Direction::Read, &to_runs, from, length, split),
+            (None, Some(())) => self.copy_distant_list(DistantCopy {
+                direction: Direction::Write,
+                own: &from_runs,
+                distant: to,
+                length,
+                split,
+            }),
+            (Some(()), None) => self.copy_distant_list(DistantCopy {
+                direction: Direction::Read,
+                own: &to_runs,
+                distant: from,
+                length,
+                split,
+            }),
             (None, None) => self.relay(to, from, length, order),
         }
     }
@@ -356,7 +420,7 @@ impl<S: Services> Host for Engine<'_, S> {
                 last_part(order, length, || destination + u64::from(length)),
             );
         }
-        self.copy_lists(to, from, length, order)
+        self.copy_elsewhere(to, from, length, order)
     }
 
     #[inline(always)]

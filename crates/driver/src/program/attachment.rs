@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, Once};
 use std::{env, ptr};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use rustix::process::{PTracer, PidfdFlags, getpid, pidfd_open, set_ptracer};
 use softhca_adapter::{
@@ -20,7 +20,7 @@ use super::link::Link;
 use super::regions::Regions;
 use super::token::{Current, Token, after_fork};
 use super::watch::Watch;
-use crate::engine::{Engine, Memo, Reach, ways_from_environment};
+use crate::engine::{Engine, Memo, Reach, memory_file_offset, ways_from_environment};
 use crate::protocol::{self, Request};
 use crate::{Descriptor, Doing, EXECUTABLE_VARIABLE, Home, locked};
 
@@ -143,6 +143,8 @@ impl Attachment {
         let _ = set_ptracer(PTracer::Any);
 
         let token = Token::new().doing("map a page")?;
+        rustix::fs::seek(&memory, SeekFrom::Start(memory_file_offset(token.value())))
+            .doing("seek in /proc/self/mem")?;
         let info = ProcessInfo {
             token: token.value(),
             token_address: token.address(),

@@ -16,7 +16,7 @@ use softhca_adapter::{
 use zerocopy::IntoBytes;
 
 use super::Attachment;
-use crate::engine::Services;
+use crate::engine::{Need, Services};
 use crate::protocol::{self, Answer, Request, WindowPlace, enclosed};
 use crate::{Descriptor, Doing, Home, locked, say};
 
@@ -141,17 +141,31 @@ impl Link {
     }
 }
 
+/// Tells a process from the others that have had its slot.
+fn memory_key(process: ProcessId, token: u64) -> u64 {
+    token << u16::BITS | u64::from(process.0)
+}
+
 impl Services for &'static Link {
-    fn memory_file(&self, process: ProcessId) -> Result<Arc<Descriptor>, CopyError> {
-        let info =
-            Attachment::current().and_then(|attachment| attachment.fabric().process(process));
-        let token = info.ok_or(CopyError::ProcessGone)?.token;
-        if let Some(file) = self.memories.get(token).filter(|file| file.get().is_some()) {
+    fn memory_file(&self, process: ProcessId, need: Need) -> Result<Arc<Descriptor>, CopyError> {
+        let fabric = Attachment::current().ok_or(CopyError::ProcessGone)?.fabric();
+        let key = memory_key(process, fabric.process(process).ok_or(CopyError::ProcessGone)?.token);
+        if let Some(file) = self.memories.get(key) {
             return Ok(file);
         }
+        let mut files = locked(&self.memories.0);
+        files.retain(|key, _| {
+            fabric
+                .process(ProcessId(*key as u16))
+                .is_some_and(|info| memory_key(ProcessId(*key as u16), info.token) == *key)
+        });
+        if need == Need::IfCheap && files.len() >= MOST_CACHED_FILES {
+            return Err(CopyError::Interrupted);
+        }
+        drop(files);
         let file = self
             .fetch(&Request::FetchMemory(process))
-            .and_then(|file| self.memories.put(token, file));
+            .and_then(|file| self.memories.put(key, file));
         file.map_err(|refusal| {
             if matches!(refusal.errno(), libc::ESRCH | libc::ENODEV) {
                 CopyError::ProcessGone
@@ -159,6 +173,10 @@ impl Services for &'static Link {
                 CopyError::Interrupted
             }
         })
+    }
+
+    fn forget_memory_file(&self, process: ProcessId) {
+        locked(&self.memories.0).retain(|key, _| *key as u16 != process.0);
     }
 
     fn window_file(&self, window: WindowId) -> Option<(OwnedFd, WindowPlace)> {

@@ -27,3 +27,10 @@ impl ibv_gid {
         unsafe { self.raw }
     }
 }
+
+impl ibv_wc {
+    pub fn immediate(&self) -> __be32 {
+        // SAFETY: both views are the same four bytes.
+        unsafe { self.__bindgen_anon_1.imm_data }
+    }
+}

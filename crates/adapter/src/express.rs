@@ -32,6 +32,8 @@ pub struct Recall {
     pub(crate) streak: Cell<u32>,
     /// The CQ that the thread last found empty.
     pub(crate) last_empty: Cell<ObjectId>,
+    /// Empty polls since the thread last sent or got a completion.
+    pub(crate) idle_polls: Cell<u32>,
 }
 
 impl Recall {
@@ -41,6 +43,7 @@ impl Recall {
             link: RefCell::new(None),
             polled: RefCell::new(None),
             streak: Cell::new(0),
+            idle_polls: Cell::new(0),
             last_empty: Cell::new(ObjectId::NONE),
         }
     }

@@ -37,6 +37,7 @@ pub trait Host {
     /// Puts a notice in a channel. False if it could not.
     fn notify(&self, channel: ChannelId, notice: Notice) -> bool;
     fn wake_daemon(&self);
+    fn yield_now(&self);
     /// Lets others run, having `waited` for `blocker` so long. False if waiting is of no use.
     fn pause(&self, waited: Nanos, blocker: Option<CopierId>) -> bool;
 

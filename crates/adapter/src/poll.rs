@@ -17,10 +17,17 @@ use crate::{Cq, Host, Memory, Nanos, ObjectId, Order, Qp, ResponderReason, Srq, 
 /// After this many empty polls in a row, senders may leave writes for the poller to place.
 const IDLE_POLLS: u32 = 64;
 
+/// With more spinning threads than cores, the one that we wait for may need this core.
+const POLLS_BEFORE_YIELD: u32 = 1024;
+const POLLS_BETWEEN_YIELDS: u32 = 256;
+
 /// This many receives in a row, with no more than `GAP_POLLS` empty polls between, are a stream.
 const STREAM_ENTRIES: u32 = 8;
-const GAP_POLLS: u32 = 4;
-/// How long the poller of a stream holds back, so that it can fetch entries in bulk.
+const GAP_POLLS: u32 = 24;
+/// Longer messages take long enough that following close behind their sender costs little.
+const STREAM_BYTES: u32 = 4200;
+/// How long the poller of a stream holds back, so that it can fetch entries in bulk. Payloads
+/// in the inbox take their senders longer.
 const HEAD_START: Nanos = 1500;
 
 impl Cq {
@@ -42,6 +49,11 @@ impl Cq {
         if host.recall().last_empty.replace(self.id) == self.id {
             std::hint::spin_loop();
         }
+        let idle_polls = &host.recall().idle_polls;
+        if idle_polls.replace(idle_polls.get() + 1) >= POLLS_BEFORE_YIELD {
+            idle_polls.set(POLLS_BEFORE_YIELD - POLLS_BETWEEN_YIELDS);
+            host.yield_now();
+        }
         if empty_polls.load(Relaxed) < IDLE_POLLS {
             empty_polls.store(empty_polls.load(Relaxed) + 1, Relaxed);
         } else if self.context.is_polled.load(Relaxed) == 0 {
@@ -59,6 +71,7 @@ impl Cq {
     fn take_offers(&self, host: &impl Host, inbox: &Inbox) {
         if let Some(_guard) = self.context.poller.lock.try_lock(host.is_alone()) {
             self.place_parcels(host, inbox, inbox.offered());
+            host.recall().idle_polls.set(0);
         }
     }
 
@@ -75,6 +88,7 @@ impl Cq {
             streak.set(0);
         }
         self.context.poller.empty_polls.store(0, Relaxed);
+        host.recall().idle_polls.set(0);
         let (mut count, mut last_qp) = (0, host.recall().polled.borrow_mut());
         while count < most {
             let Some(content) = self.ring.front() else { break };
@@ -92,9 +106,10 @@ impl Cq {
                     each(count, completion(id, Entry { status, reason, ..entry }));
                 }
                 if entry.is_receive()
+                    && entry.length <= STREAM_BYTES
                     && streak.replace(streak.get().saturating_add(1)) >= STREAM_ENTRIES
                 {
-                    self.ring.fetch_ahead(|| let_senders_gain(host));
+                    self.ring.fetch_ahead(|| let_senders_gain(host, entry.length));
                 }
                 count += 1;
             }
@@ -287,8 +302,14 @@ impl Cq {
     }
 }
 
-fn let_senders_gain(host: &impl Host) {
-    let until = host.now() + HEAD_START;
+fn let_senders_gain(host: &impl Host, length: u32) {
+    let until = host.now()
+        + HEAD_START
+        + if length as usize > ENTRY_PAYLOAD_BYTES {
+            HEAD_START + 2 * Nanos::from(length)
+        } else {
+            0
+        };
     while host.now() < until {
         std::hint::spin_loop();
     }

@@ -108,6 +108,9 @@ impl Qp {
         let outcome = if self.run_express(host) { Outcome::Idle } else { self.run_fully(host) };
         guard.invite(outcome != Outcome::Idle);
         host.recall().streak.set(0);
+        if outcome == Outcome::Idle {
+            host.recall().idle_polls.set(0);
+        }
         outcome
     }
 

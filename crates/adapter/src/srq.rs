@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use softhca_shm::{Line, Pool, PoolCursors, PoolSlot};
+use softhca_shm::{Line, Pool, PoolCursors, PoolSlot, Wheel};
 use zerocopy::FromBytes;
 
 use crate::receive_queue::{Poster, ReceiveSlots, daemon_gone};
@@ -53,7 +53,7 @@ impl Fabric {
             ReceiveSlots::count_for(spec.depth) as usize,
         )?;
         let receives = ReceiveSlots::new(queues, spec.depth, spec.sges)?;
-        Some(Srq { id, context, pool: Pool::new(&context.cursors, slots), receives })
+        Some(Srq { id, context, pool: Pool::new(&context.cursors, Wheel::new(slots)?), receives })
     }
 }
 

@@ -140,9 +140,6 @@ impl Firmware {
             .into_iter()
             .filter_map(|object| self.objects.remove(fabric, object, true));
         let memory = objects.flat_map(|object| object.memory).collect();
-        for slot in member.leases.iter().flat_map(|first| *first..first + limits::LEASE_SLOTS) {
-            fabric.region_in_slot(slot).clear();
-        }
         for (copier_id, copier) in fabric.copiers().filter(|(_, copier)| copier.process() == id) {
             if let Some((visit, principal)) = copier.section.visit() {
                 let cqs = self.cqs_touched_by(visit, principal);
@@ -176,6 +173,10 @@ impl Firmware {
             .memory
             .into_iter()
             .for_each(|allocation| self.objects.allocator.release(heap, allocation));
+        // Not sooner: a visitor must find the process gone, and not its keys invalid.
+        for slot in remains.leases.iter().flat_map(|first| *first..first + limits::LEASE_SLOTS) {
+            self.fabric().region_in_slot(slot).clear();
+        }
         self.objects.end_leases(remains.leases);
         self.free_processes.extend(remains.process);
     }

@@ -3,7 +3,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release};
-use crate::{Line, Word};
+use crate::{Line, Wheel, Word};
 
 const FREE: u32 = 0;
 /// Marks an offered slot. The bits below it count fences.
@@ -34,26 +34,26 @@ pub struct PoolCursors {
 #[derive(Clone, Copy)]
 pub struct Pool<'a> {
     cursors: &'a PoolCursors,
-    slots: &'a [PoolSlot],
+    slots: Wheel<'a, PoolSlot>,
 }
 
 impl<'a> Pool<'a> {
-    /// The number of `slots` must be a power of two.
     #[inline(always)]
-    pub fn new(cursors: &'a PoolCursors, slots: &'a [PoolSlot]) -> Self {
+    pub fn new(cursors: &'a PoolCursors, slots: Wheel<'a, PoolSlot>) -> Self {
         Self { cursors, slots }
     }
 
     #[inline(always)]
     fn tag(&self, position: u32) -> &'a Word<Tag> {
-        &self.slots[position as usize & (self.slots.len() - 1)].0
+        &self.slots.at(position).0
     }
 
     /// For the poster: has `fill` prepare the next free position, and offers it.
     #[inline(always)]
     pub fn offer(&self, fill: impl FnOnce(u32) -> Option<()>) -> Option<()> {
         let next = self.cursors.offered.load(Relaxed);
-        let mut positions = (0..self.slots.len() as u32).map(|ahead| next.wrapping_add(ahead));
+        let mut positions =
+            (0..self.slots.slots().len() as u32).map(|ahead| next.wrapping_add(ahead));
         let position = positions.find(|&position| self.tag(position).load().holder == FREE)?;
         fill(position)?;
         self.tag(position).store(Tag { position, holder: OFFERED });
@@ -69,7 +69,7 @@ impl<'a> Pool<'a> {
         taker: u32,
         mut intend: impl FnMut(u32) -> Result<(), E>,
     ) -> Result<Option<u32>, E> {
-        let hint = self.cursors.taken_hint.load(Relaxed);
+        let hint = self.cursors.taken_hint.load(Acquire);
         let mut position = hint;
         // The poster's line is read only when a slot is not on offer.
         let mut offered = hint;
@@ -79,7 +79,7 @@ impl<'a> Pool<'a> {
                 intend(position)?;
                 if self.tag(position).replace(tag, Tag { position, holder: taker }) {
                     let next = position.wrapping_add(1);
-                    let _ = self.cursors.taken_hint.compare_exchange(hint, next, Relaxed, Relaxed);
+                    let _ = self.cursors.taken_hint.compare_exchange(hint, next, Release, Relaxed);
                     return Ok(Some(position));
                 }
             } else if (offered.wrapping_sub(position) as i32) > 0
@@ -114,9 +114,9 @@ impl<'a> Pool<'a> {
 
     /// Sends every taker that is past `intend` back to it.
     pub fn fence(&self) {
-        let first = self.cursors.taken_hint.load(Relaxed);
+        let first = self.cursors.taken_hint.load(Acquire);
         let count = self.cursors.offered.load(Acquire).wrapping_sub(first).wrapping_add(1);
-        for ahead in 0..count.min(self.slots.len() as u32) {
+        for ahead in 0..count.min(self.slots.slots().len() as u32) {
             self.tag(first.wrapping_add(ahead)).update(|tag| {
                 (tag.holder & OFFERED != 0)
                     .then(|| Tag { holder: tag.holder.wrapping_add(1) | OFFERED, ..tag })

@@ -120,7 +120,7 @@ impl<'a, T> Ring<'a, T> {
     #[inline(always)]
     pub fn claim(&self, owner: Owner) -> Result<Claim<'a, T>, Full> {
         let producers = &self.cursors.producers;
-        let position = producers.claimed_hint.load(Relaxed).wrapping_add(1);
+        let position = producers.claimed_hint.load(Acquire).wrapping_add(1);
         let seen = self.slot(position).stamp.load();
         let is_plainly_free = distance(seen.position, position) < 0
             && matches!(seen.state, VOID | READY)
@@ -133,7 +133,7 @@ impl<'a, T> Ring<'a, T> {
 
     #[inline(always)]
     fn claim_at(&self, position: u32, owner: Owner) -> Claim<'a, T> {
-        self.cursors.producers.claimed_hint.store(position, Relaxed);
+        self.cursors.producers.claimed_hint.store(position, Release);
         Claim {
             slot: self.slot(position),
             stamp: Stamp { position, owner: owner.get(), state: CLAIMED },
@@ -154,7 +154,7 @@ impl<'a, T> Ring<'a, T> {
     #[inline(never)]
     fn search(&self, owner: Owner) -> Result<u32, Full> {
         let producers = &self.cursors.producers;
-        let mut position = producers.claimed_hint.load(Relaxed).wrapping_add(1);
+        let mut position = producers.claimed_hint.load(Acquire).wrapping_add(1);
         loop {
             let slot = self.slot(position);
             let mut seen = slot.stamp.load();
@@ -208,9 +208,13 @@ impl<'a, T> Ring<'a, T> {
             self.cursors.producers.consumed_seen.store(consumed, Release);
             return Ok(());
         }
-        let is_entry = |stamp: &Stamp| matches!(stamp.state, CLAIMED | READY);
+        // Evicted and discarded slots take up no room.
+        let is_entry = |position: &u32| {
+            let stamp = self.slot(*position).stamp.load();
+            stamp.position == *position && matches!(stamp.state, CLAIMED | READY)
+        };
         let entries =
-            self.stamps().take(span as usize - 1).filter(|(_, stamp)| is_entry(stamp)).count();
+            (1..span as u32).map(|ahead| consumed.wrapping_add(ahead)).filter(is_entry).count();
         if span as usize > self.slots.slots().len() || entries >= self.limit as usize {
             Err(Full)
         } else {

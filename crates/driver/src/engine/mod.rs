@@ -437,6 +437,10 @@ impl<S: Services> Host for Engine<'_, S> {
         self.reach.services.notify(channel, notice)
     }
 
+    fn yield_now(&self) {
+        rustix::thread::sched_yield();
+    }
+
     fn wake_daemon(&self) {
         self.reach.services.wake_daemon();
     }

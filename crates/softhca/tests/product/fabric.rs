@@ -1,0 +1,145 @@
+//! A fabric for one test, used as an unprivileged user.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const NOBODY: u32 = 65534;
+/// Set inside a scenario, to the variant that it runs.
+const VARIANT: &str = "SCENARIO_VARIANT";
+
+pub struct Fabric {
+    pub scratch: TempDir,
+    pub softhca: PathBuf,
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+impl Fabric {
+    pub fn new() -> Self {
+        let scratch = TempDir::with_prefix_in("softhca-test-", "/tmp").unwrap();
+        if is_root() {
+            std::os::unix::fs::chown(scratch.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        // Set to test an installed copy.
+        let built =
+            std::env::var_os("SOFTHCA_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_softhca").into());
+        let mut fabric = Self { scratch, softhca: PathBuf::new() };
+        fabric.softhca = fabric.import(built.as_ref());
+        fabric
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Puts a file where the unprivileged user can get at it.
+    pub fn import(&self, file: &Path) -> PathBuf {
+        let copy = self.scratch.path().join(file.file_name().unwrap());
+        if fs::hard_link(file, &copy).is_err() {
+            succeed(Command::new("cp").arg(file).arg(&copy));
+        }
+        copy
+    }
+
+    /// Any program, as the fabric's user, and ended if it hangs.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new("timeout");
+        command.args(["--kill-after=5", "240"]).arg(program).current_dir(self.scratch.path());
+        command
+            .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+            .env("SOFTHCA_DIR", self.path("fabric"));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+
+    pub fn softhca(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(&self.softhca);
+        command.args(arguments);
+        command
+    }
+
+    /// `softhca run` with a command line that splits at spaces.
+    pub fn run(&self, words: &str) -> Command {
+        let mut command = self.softhca(&["run", "--"]);
+        command.args(words.split_whitespace());
+        command
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&succeed(&mut self.softhca(&["status", "--json"]))).unwrap()
+    }
+}
+
+impl Drop for Fabric {
+    fn drop(&mut self) {
+        let _ = self.softhca(&["down"]).output();
+    }
+}
+
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Returns the standard output.
+#[track_caller]
+pub fn check(what: &dyn std::fmt::Debug, output: Output) -> String {
+    assert!(
+        output.status.success(),
+        "{what:?}: {}\n{}\n{}",
+        output.status,
+        text(&output.stdout),
+        text(&output.stderr)
+    );
+    text(&output.stdout)
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    check(&command.get_args().collect::<Vec<_>>(), output)
+}
+
+/// Runs the named test again under `softhca run`, once for each variant, and there runs `body`.
+/// A variant is a list of `NAME=value` settings.
+pub fn in_fabric(path: &str, variants: &[&str], body: fn()) {
+    if std::env::var_os(VARIANT).is_some() {
+        return body();
+    }
+    for variant in variants {
+        let fabric = Fabric::new();
+        let tests = fabric.import(&std::env::current_exe().unwrap());
+        let name = path.split_once("::").unwrap().1;
+        let mut command =
+            fabric.run(&format!("{} --exact {name} --nocapture --test-threads=1", tests.display()));
+        command
+            .env(VARIANT, variant)
+            .envs(variant.split_whitespace().filter_map(|setting| setting.split_once('=')));
+        let output = command.output().unwrap();
+        assert!(!text(&output.stderr).contains("softhca:"), "{variant}: {}", text(&output.stderr));
+        assert!(check(variant, output).contains("1 passed"));
+    }
+}
+
+/// Tests whose bodies run under `softhca run`.
+macro_rules! scenarios {
+    ($($(#[$doc:meta])* fn $name:ident() $(in $variants:path)? $body:block)+) => {$(
+        $(#[$doc])*
+        #[test]
+        fn $name() {
+            let variants: &[&[&str]] = &[$($variants,)? &[""]];
+            $crate::fabric::in_fabric(concat!(module_path!(), "::", stringify!($name)), variants[0], || $body);
+        }
+    )+};
+}

@@ -1,0 +1,23 @@
+//! The product as its users meet it: the `softhca` command, stock programs, and verbs calls made
+//! through the stock library's ABI.
+
+#[macro_use]
+mod fabric;
+mod crowd;
+mod support;
+
+mod attaching;
+mod command_line;
+mod data;
+mod datagrams;
+mod deaths;
+mod events;
+mod keys;
+mod limits;
+mod processes;
+mod queues;
+mod retries;
+mod states;
+mod stock;
+mod stops;
+mod vanishing;

@@ -93,6 +93,11 @@ impl Inbox {
     }
 
     #[inline(always)]
+    pub fn is_behind(&self) -> bool {
+        self.lane().freed().is_before(self.lane().writer().position())
+    }
+
+    #[inline(always)]
     pub fn offered(&self) -> Mark {
         self.header.offered.load()
     }

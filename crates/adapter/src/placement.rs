@@ -13,7 +13,8 @@ use crate::{
     Way,
 };
 
-/// A message longer than this is cut up, so that the receiver starts before the sender ends.
+/// A message longer than this is cut up, so that the receiver starts before the sender ends. A
+/// receiver that is still busy with earlier ones is better served by large parcels.
 pub(crate) const SMALLEST_PARCEL: u32 = 16 << 10;
 /// A shorter write is quicker by system call than by a round trip to the target's poller.
 const WRITE_THROUGH_INBOX_FROM: u32 = 32 << 10;
@@ -145,8 +146,11 @@ impl Responder {
         order: Order,
     ) -> Result<(), Setback> {
         let is_send = request.opcode.is_send();
-        let parcel_bytes =
-            (request.length / 4).next_multiple_of(4096).clamp(SMALLEST_PARCEL, PARCEL_BYTES);
+        let parcel_bytes = if is_send && inbox.is_behind() {
+            PARCEL_BYTES
+        } else {
+            (request.length / 4).next_multiple_of(4096).clamp(SMALLEST_PARCEL, PARCEL_BYTES)
+        };
         while *transfer.offset < transfer.end {
             let (offset, rest) = (*transfer.offset, transfer.end - *transfer.offset);
             // A write's last word must not be split between parcels.

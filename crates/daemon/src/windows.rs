@@ -93,6 +93,12 @@ impl Windows {
             self.by_key.remove(&window.key);
             fabric.close_window(id);
         }
+        self.next_expiry = self
+            .by_id
+            .values()
+            .filter(|window| window.opens == 0)
+            .map(|window| window.closed_at + LINGER)
+            .min();
     }
 
     pub fn remove_all_of(&mut self, fabric: &Fabric, process: ProcessId) {
@@ -103,10 +109,8 @@ impl Windows {
     pub fn expire(&mut self, fabric: &Fabric, now: Nanos) -> Option<Nanos> {
         if self.next_expiry.is_some_and(|expiry| expiry <= now) {
             self.remove_where(fabric, |window| {
-                window.opens == 0 && window.closed_at + LINGER <= now
+                window.opens == 0 && window.closed_at + LINGER / 2 <= now
             });
-            self.next_expiry =
-                self.by_id.values().any(|window| window.opens == 0).then_some(now + LINGER);
         }
         self.next_expiry
     }

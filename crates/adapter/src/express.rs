@@ -30,8 +30,7 @@ pub struct Recall {
     pub(crate) polled: RefCell<Option<Qp>>,
     /// Receives polled since the thread last sent or sat idle.
     pub(crate) streak: Cell<u32>,
-    /// The CQ that the thread last found empty.
-    pub(crate) last_empty: Cell<ObjectId>,
+
     /// Empty polls since the thread last sent or got a completion.
     pub(crate) idle_polls: Cell<u32>,
 }
@@ -44,7 +43,6 @@ impl Recall {
             polled: RefCell::new(None),
             streak: Cell::new(0),
             idle_polls: Cell::new(0),
-            last_empty: Cell::new(ObjectId::NONE),
         }
     }
 

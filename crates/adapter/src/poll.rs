@@ -45,10 +45,6 @@ impl Cq {
     fn idle(&self, host: &impl Host) {
         let empty_polls = &self.context.poller.empty_polls;
         self.ring.prepare_to_wake();
-        // A thread that spins on one CQ sees its next entry sooner if it pauses.
-        if host.recall().last_empty.replace(self.id) == self.id {
-            std::hint::spin_loop();
-        }
         let idle_polls = &host.recall().idle_polls;
         if idle_polls.replace(idle_polls.get() + 1) >= POLLS_BEFORE_YIELD {
             idle_polls.set(POLLS_BEFORE_YIELD - POLLS_BETWEEN_YIELDS);

@@ -11,7 +11,7 @@ use softhca_adapter::{Backing, CopyError, Host, Memory, Nanos, ProcessInfo, Way,
 use super::{Engine, Need, Run, Services, between, now};
 use crate::Descriptor;
 
-/// How long a pid is trusted after its token was read. No pid is reused, and no new program gets
+/// How long a pid is trusted after it last led to the process. No pid is reused, and no new program gets
 /// going after an exec, in that time.
 const TRUSTED_FOR: Nanos = 100_000;
 
@@ -107,13 +107,6 @@ fn peek(pid: u32, address: u64, length: u64) -> Option<u64> {
     (moved == Ok(length as u32)).then_some(value)
 }
 
-/// Until when the pid leads to the process, if it does.
-#[inline(always)]
-fn renewed_trust(until: Nanos, process: &ProcessInfo) -> Option<Nanos> {
-    let now = now();
-    if now < until { Some(until) } else { has_token(process).then_some(now + TRUSTED_FOR) }
-}
-
 fn has_token(process: &ProcessInfo) -> bool {
     peek(process.pid, process.token_address, 8) == Some(process.token)
 }
@@ -147,10 +140,12 @@ impl<S: Services> Engine<'_, S> {
             distant.pieces(length).any(|piece| piece.backing() == Backing::PROTECTED);
         let mut copied = None;
         if !is_protected && self.ways().has(Way::ProcessVm) {
+            let now = now();
+            if known.trusted_until.is_some_and(|until| now < until || has_token(&process)) {
+                copied = self.copy_by_pid(copy, &process);
+            }
             known.trusted_until =
-                known.trusted_until.and_then(|until| renewed_trust(until, &process));
-            copied = known.trusted_until.and_then(|_| self.copy_by_pid(copy, &process));
-            known.trusted_until = known.trusted_until.filter(|_| copied.is_some());
+                copied.map(|copied| if copied.is_ok() { now + TRUSTED_FOR } else { 0 });
         }
         contact.set(known);
         match copied {

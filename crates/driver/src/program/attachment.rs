@@ -1,26 +1,23 @@
-//! A program's membership of a fabric, and each of its threads' place in it.
+//! A program's membership of a fabric.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::env;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::{Mutex, Once};
-use std::{env, ptr};
 
 use rustix::fs::{Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use rustix::process::{PTracer, PidfdFlags, getpid, pidfd_open, set_ptracer};
-use softhca_adapter::{
-    Copier, CopierId, Cq, Fabric, Host, ObjectId, ProcessId, ProcessInfo, Refusal, Ways, limits,
-    refusal, require,
-};
+use softhca_adapter::{Cq, Fabric, Host, ObjectId, ProcessId, ProcessInfo, Refusal, Ways, require};
 
 use super::backlog::Backlog;
 use super::link::Link;
 use super::regions::Regions;
+use super::seat::{self, Seat};
 use super::token::{Current, Token, after_fork};
 use super::watch::Watch;
-use crate::engine::{Engine, Memo, Reach, memory_file_offset, ways_from_environment};
+use crate::engine::{Engine, Reach, memory_file_offset, ways_from_environment};
 use crate::protocol::{self, Request};
 use crate::{Descriptor, Doing, EXECUTABLE_VARIABLE, Home, locked};
 
@@ -52,49 +49,6 @@ pub struct Attachment {
     pub(super) regions: Regions,
     pub(super) watch: Watch,
     pub(super) cqs: Mutex<BTreeMap<ObjectId, Cq>>,
-}
-
-#[derive(Clone, Copy)]
-struct Seat {
-    attachment: &'static Attachment,
-    copier_id: CopierId,
-    copier: &'static Copier,
-}
-
-struct Thread {
-    seat: Cell<Option<Seat>>,
-    memo: Memo,
-}
-
-/// Gives the thread's seat back when it ends.
-struct Departure;
-
-thread_local! {
-    static THREAD: Thread = const { Thread { seat: Cell::new(None), memo: Memo::new() } };
-    static DEPARTURE: Departure = const { Departure };
-}
-
-/// Outside `with`, so that the work that follows can be inlined.
-#[inline(always)]
-#[allow(unsafe_code)]
-fn this_thread<'a>() -> &'a Thread {
-    // SAFETY: it has no destructor, so it lasts as long as this thread, and it is not `Sync`, so
-    // the reference cannot leave this thread.
-    unsafe { &*THREAD.with(ptr::from_ref) }
-}
-
-impl Drop for Departure {
-    fn drop(&mut self) {
-        THREAD.with(Thread::leave_seat);
-    }
-}
-
-impl Thread {
-    fn leave_seat(&self) {
-        if let Some(seat) = self.seat.take().filter(|seat| !seat.attachment.is_inherited()) {
-            seat.copier.release();
-        }
-    }
 }
 
 extern "C" fn disown_in_child() {
@@ -202,34 +156,8 @@ impl Attachment {
             EPERM,
             "the object belongs to the parent process; create another in this child"
         );
-        let thread = this_thread();
-        let seat = match thread.seat.get() {
-            Some(seat) if ptr::eq(seat.attachment, self) => seat,
-            _ => self.take_seat(thread)?,
-        };
-        Ok(work(&Engine {
-            reach: &self.reach,
-            memo: &thread.memo,
-            copier_id: seat.copier_id,
-            copier: seat.copier,
-        }))
-    }
-
-    #[cold]
-    fn take_seat(&'static self, thread: &Thread) -> Result<Seat, Refusal> {
-        thread.leave_seat();
-        thread.memo.forget();
-        let claimed = self
-            .fabric()
-            .claim_copier(self.reach.process, rustix::thread::gettid().as_raw_pid() as u32);
-        let (copier_id, copier) = claimed.ok_or_else(|| {
-            refusal!(ENOMEM, "{} threads use the fabric already", limits::COPIERS)
-        })?;
-        // This fails in a thread that is already ending. Its seat then comes free with the process.
-        let _ = DEPARTURE.try_with(|_| {});
-        let seat = Seat { attachment: self, copier_id, copier };
-        thread.seat.set(Some(seat));
-        Ok(seat)
+        let (Seat { copier_id, copier, .. }, memo) = seat::of(self)?;
+        Ok(work(&Engine { reach: &self.reach, memo, copier_id, copier }))
     }
 
     /// Places every payload that has arrived in this process and still waits for a poll.

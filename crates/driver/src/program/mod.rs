@@ -9,6 +9,7 @@ mod mappings;
 mod objects;
 mod regions;
 mod residents;
+mod seat;
 mod token;
 pub mod watch;
 

@@ -272,6 +272,7 @@ impl Qp {
             return false;
         };
         let peer = &link.responder.qp;
+        // Taking the line from a spinning receiver is the longest step, so it starts first.
         if self.sends.get(next).opcode().is_send() {
             link.responder.cq.ring.prepare_to_claim();
         }

@@ -43,9 +43,9 @@ impl Cq {
 
     #[inline(always)]
     fn idle(&self, host: &impl Host) {
-        let empty_polls = &self.context.poller.empty_polls;
+        let (empty_polls, idle_polls) =
+            (&self.context.poller.empty_polls, &host.recall().idle_polls);
         self.ring.prepare_to_wake();
-        let idle_polls = &host.recall().idle_polls;
         if idle_polls.replace(idle_polls.get() + 1) >= POLLS_BEFORE_YIELD {
             idle_polls.set(POLLS_BEFORE_YIELD - POLLS_BETWEEN_YIELDS);
             host.yield_now();

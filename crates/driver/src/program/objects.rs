@@ -155,12 +155,15 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn poll(&self, most: usize, each: impl FnMut(usize, ibv_wc)) -> Result<usize, Refusal> {
         let attachment = self.number.attachment;
-        attachment.drive(|host| {
-            if attachment.backlog.has_work() {
-                attachment.backlog.work(host);
-            }
-            self.cq.poll(host, most, each)
-        })
+        attachment.drive(
+            #[inline(always)]
+            |host| {
+                if attachment.backlog.has_work() {
+                    attachment.backlog.work(host);
+                }
+                self.cq.poll(host, most, each)
+            },
+        )
     }
 
     pub fn arm(&self, solicited_only: bool) -> Result<(), Refusal> {
@@ -334,9 +337,12 @@ impl QueuePair {
 
     #[inline(always)]
     pub fn commit_sends(&self, batch: SendBatch) -> Result<(), Refusal> {
-        self.attachment.drive(|host| {
-            self.attachment.backlog.follow_up(host, &self.runner, batch.commit(host, &self.qp))
-        })
+        self.attachment.drive(
+            #[inline(always)]
+            |host| {
+                self.attachment.backlog.follow_up(host, &self.runner, batch.commit(host, &self.qp))
+            },
+        )
     }
 
     #[inline(always)]

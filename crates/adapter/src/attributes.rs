@@ -12,7 +12,7 @@ pub(crate) const RETRY_FOR_EVER: u8 = 7;
 /// How long a requester waits for a responder with this `min_rnr_timer` and no receive.
 pub(crate) fn rnr_wait(timer: u8) -> Nanos {
     // In steps of 10 µs: 1, 2, 3, 4, 6, 8, 12, 16 and so on, with code 0 as the longest.
-    let code = if timer % 32 == 0 { 32 } else { timer % 32 };
+    let code = if timer.is_multiple_of(32) { 32 } else { timer % 32 };
     let steps = if code == 1 { 1 } else { (2 + u64::from(code % 2)) << (code / 2 - 1) };
     steps * 10_000
 }

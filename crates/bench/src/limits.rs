@@ -160,8 +160,8 @@ fn process_vm(bytes: usize) -> f64 {
         target.line.hear::<u32>() as i32,
         libc::iovec { iov_base: touched(buffer).pointer(), iov_len: bytes },
     );
-    // SAFETY: the buffer is mapped, at the same address, in both processes.
     let seconds = time(|_| {
+        // SAFETY: the buffer is mapped, at the same address, in both processes.
         assert_eq!(unsafe { libc::process_vm_writev(pid, &iovec, 1, &iovec, 1, 0) }, bytes as isize)
     });
     target.line.meet();

@@ -162,7 +162,8 @@ impl Qp {
             if is_completed {
                 Some(done(verbs!((*qp).wr_complete?(qp))))
             } else {
-                Some(verbs!((*qp).wr_abort?(qp))).map(Ok)
+                verbs!((*qp).wr_abort?(qp));
+                Some(Ok(()))
             }
         };
         build().expect("an ibv_wr_* function is missing")

@@ -76,7 +76,8 @@ mod strided {
         pub fn new(span: Span<'a>, offset: usize, count: u32, tail_length: u32) -> Option<Self> {
             const {
                 assert!(
-                    size_of::<H>() % align_of::<T>() == 0 && size_of::<T>() % align_of::<H>() == 0
+                    size_of::<H>().is_multiple_of(align_of::<T>())
+                        && size_of::<T>().is_multiple_of(align_of::<H>())
                 )
             };
             let start = span.part(offset, Self::bytes(count, tail_length))?.address();

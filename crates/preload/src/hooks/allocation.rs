@@ -63,11 +63,11 @@ impl Chunk {
             let mapping = pages(start, end - start);
             let effect = |(block, length): (*mut c_void, usize)| match block.addr() as u64 {
                 0 if length != 0 => Effect::None,
-                // SAFETY: the block is live.
-                same if same == start => Effect::Unmapped(
-                    pages(start, unsafe { libc::malloc_usable_size(block) } as u64).end
-                        ..mapping.end,
-                ),
+                same if same == start => {
+                    // SAFETY: the block is live.
+                    let kept = unsafe { libc::malloc_usable_size(block) } as u64;
+                    Effect::Unmapped(pages(start, kept).end..mapping.end)
+                }
                 _ => Effect::Unmapped(mapping.clone()),
             };
             return watched(mapping.clone(), release, effect).0;

@@ -97,7 +97,7 @@ scenarios! {
                 takes_receive.then(|| b.receive(0, &nowhere));
                 a.qp.post(Work::new(opcode, entries, Remote::default()));
                 a.sent.succeed();
-                assert_eq!(takes_receive.then(|| b.received.succeed().byte_len).unwrap_or(0), 0);
+                assert_eq!(if takes_receive { b.received.succeed().byte_len } else { 0 }, 0);
             }
         }
     }

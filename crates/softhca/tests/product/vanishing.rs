@@ -283,7 +283,7 @@ scenarios! {
     fn nothing_touches_memory_once_it_is_withdrawn() in EVERY_WAY {
         const ROUNDS: u64 = 120;
         let length = |round: u64| [8, 3000, 300_000][round as usize % 3];
-        let is_send = |round: u64| round % 2 == 0;
+        let is_send = |round: u64| round.is_multiple_of(2);
         let peer = Peer::fork(|line| {
             let first = End::new(Shape::RC, memory(MIB));
             first.buffer.fill(1);

@@ -10,8 +10,9 @@ use crate::limits::{MESSAGE_BYTES, MTU_BYTES};
 use crate::memory::Extents;
 use crate::placement::Transfer;
 use crate::region::{KeyError, KeyUse, Purpose};
+use crate::request::{Path, Request, Setback};
 use crate::requester::Progress;
-use crate::responder::{Path, Request, Responder, Setback};
+use crate::responder::Responder;
 use crate::send_queue::{Payload, Send};
 use crate::{
     Cause, Extent, Host, Memory, ObjectId, Opcode, Order, ProcessId, Qp, RequesterReason, Transport,

@@ -14,8 +14,9 @@ use crate::fabric::ObjectEntry;
 use crate::placement::SMALLEST_PARCEL;
 use crate::qp::Status;
 use crate::region::{KeyUse, Purpose};
+use crate::request::Request;
 use crate::requester::{MESSAGE_COST, Progress, TURN_BYTES};
-use crate::responder::{Arrival, Request, Responder, Whereabouts};
+use crate::responder::{Arrival, Responder, Whereabouts};
 use crate::send_queue::{Payload, Send};
 use crate::{
     Access, Cause, Cq, DomainId, Event, Extent, Host, Memory, ObjectId, Opcode, Order, Qp, QpState,

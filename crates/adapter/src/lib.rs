@@ -1,6 +1,7 @@
 //! An RDMA adapter as a state machine in shared memory. Whoever is awake runs it, and lends it a
 //! [`Host`] for the time, for copying and for waking others.
 
+mod admission;
 mod attributes;
 mod copier;
 mod cq;
@@ -26,6 +27,7 @@ mod receive_queue;
 mod refusal;
 mod region;
 mod repair;
+mod request;
 mod requester;
 mod responder;
 mod send_queue;

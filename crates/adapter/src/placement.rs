@@ -7,7 +7,8 @@ use zerocopy::IntoBytes;
 use crate::cq::ENTRY_PAYLOAD_BYTES;
 use crate::express::gather;
 use crate::inbox::{AppendError, Inbox, PARCEL_BYTES, TURN_PATIENCE, take_turn};
-use crate::responder::{Arrival, Request, Responder, Setback, Whereabouts};
+use crate::request::{Request, Setback};
+use crate::responder::{Arrival, Responder, Whereabouts};
 use crate::{
     Cause, CopyError, Extent, Host, Memory, Nanos, Opcode, Order, RequesterReason, ResponderReason,
     Way,

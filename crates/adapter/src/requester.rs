@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 use crate::attributes::{PSN_MASK, RETRY_FOR_EVER, rnr_wait};
 use crate::cq::Entry;
 use crate::direct::Errand;
-use crate::responder::Setback;
+use crate::request::Setback;
 use crate::send_queue::{Draft, Send};
 use crate::{
     Cause, Cq, Event, Fault, Host, Nanos, Qp, QpState, Reason, RequesterReason, SendFlags,

@@ -1,8 +1,6 @@
 //! The responder: `begin` checks a request and takes a receive, `place` (in `placement.rs`) moves
 //! its data in any number of steps, and `finish` completes it.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use softhca_abi::*;
 use softhca_shm::{Mark, Span};
 use zerocopy::IntoBytes;
@@ -13,73 +11,11 @@ use crate::inbox::TURN_PATIENCE;
 use crate::memory::Extents;
 use crate::qp::{Cursor, Status};
 use crate::receive_queue::Receive;
-use crate::region::{KeyError, KeyUse, Purpose};
-use crate::send_queue::Send;
+use crate::request::{Request, Setback};
 use crate::{
-    Access, Cause, Cq, DomainId, Event, Extent, Fault, Host, Memory, ObjectId, Opcode, Operation,
-    Order, Qp, QpState, Reason, RequesterReason, ResponderReason, Route, SendFlags, Sge, Srq,
-    Transport,
+    Cause, Cq, DomainId, Event, Extent, Fault, Host, Memory, ObjectId, Opcode, Order, Qp, QpState,
+    Reason, RequesterReason, ResponderReason, Srq, Transport,
 };
-
-/// Where a request comes from and is sent to: the headers that every packet of it would carry.
-#[derive(Clone, Copy)]
-pub(crate) struct Path {
-    pub transport: Transport,
-    pub source: ObjectId,
-    pub route: Route,
-    pub pkey: u16,
-    pub qkey: u32,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Request {
-    pub source: ObjectId,
-    pub opcode: Opcode,
-    pub operation: Operation,
-    /// With a datagram's GRH.
-    pub length: u32,
-    pub psn: u32,
-    pub next_psn: u32,
-    pub mtu_bytes: u32,
-    pub is_solicited: bool,
-}
-
-impl Request {
-    /// The completion of the receive that it fills, with flags for where the `payload` is.
-    #[inline(always)]
-    pub fn entry(&self, qp: ObjectId, position: u32, payload: u8) -> Entry {
-        let (immediate, immediate_flag) = if self.opcode.has_immediate() {
-            (self.operation.immediate, IBV_WC_WITH_IMM as u8)
-        } else {
-            (0, 0)
-        };
-        let opcode =
-            if self.opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8;
-        let flags = payload | immediate_flag | if self.is_solicited { Entry::SOLICITED } else { 0 };
-        Entry { qp, position, length: self.length, immediate, opcode, flags, ..Entry::default() }
-    }
-
-    #[inline(always)]
-    pub fn of(qp: &Qp, send: Send, length: u32, psn: u32, next_psn: u32, mtu_bytes: u32) -> Self {
-        let (opcode, operation, is_solicited) =
-            (send.opcode(), send.operation(), send.flags().contains(SendFlags::SOLICITED));
-        Self { source: qp.id, opcode, operation, length, psn, next_psn, mtu_bytes, is_solicited }
-    }
-}
-
-/// Why a request did not succeed this time. The host has the cause of a silence or a failure.
-#[derive(Clone, Copy)]
-pub(crate) enum Setback {
-    /// No answer comes.
-    Silence,
-    /// No receive is posted. Holds the responder's `min_rnr_timer`.
-    NotReady(u8),
-    Failure(RequesterReason),
-    /// Another thread is in the way. Hardware has no such thing, so it costs no retry.
-    Blocked,
-    /// Part of the message has been placed, and the turn's budget is spent.
-    Unfinished,
-}
 
 /// A request between `begin` and `finish`.
 #[derive(Clone, Copy, Default)]
@@ -104,7 +40,7 @@ pub(crate) struct Responder {
     pub qp: Qp,
     pub cq: Cq,
     srq: Option<Srq>,
-    transport: Transport,
+    pub transport: Transport,
     pub receive_domain: DomainId,
     /// As it was found.
     pub status: Status,
@@ -131,53 +67,6 @@ impl Responder {
         };
         let receive_domain = srq.map_or(spec.domain, |srq| srq.spec().domain);
         Ok(Self { qp, cq, srq, transport: spec.transport(), receive_domain, status })
-    }
-
-    /// Whether packets on `path` reach this QP, and its answers find their way back.
-    #[inline(always)]
-    pub fn admit(&self, host: &impl Host, path: &Path) -> Result<(), Setback> {
-        let (qp, own, route) = (self.qp.id.0, self.qp.attributes(), &path.route);
-        if path.transport != self.transport {
-            return Err(host.because(Cause::PeerOfOtherTransport { qp }, Setback::Silence));
-        }
-        let port = || host.fabric().find_port(self.qp.spec().adapter, own.port_number.into());
-        let is_addressed = match self.transport {
-            Transport::Ud => port().is_some_and(|port| {
-                port.find_gid(route.destination, route.gid_type.into()).is_some()
-            }),
-            _ => {
-                own.route.source == route.destination
-                    && own.route.destination == route.source
-                    && own.route.gid_type == route.gid_type
-            }
-        };
-        if !is_addressed {
-            return Err(
-                host.because(Cause::WrongAddress { qp, gid: route.destination }, Setback::Silence)
-            );
-        }
-        // The top bit is full membership, which one of the two must have.
-        if (path.pkey ^ own.pkey) & 0x7fff != 0 || (path.pkey | own.pkey) & 0x8000 == 0 {
-            port().map(|port| port.bad_pkeys.fetch_add(1, Relaxed));
-            return Err(host.because(
-                Cause::WrongPkey { sent: path.pkey, expected: own.pkey },
-                Setback::Silence,
-            ));
-        }
-        match self.transport {
-            Transport::Ud if path.qkey != own.qkey => {
-                port().map(|port| port.bad_qkeys.fetch_add(1, Relaxed));
-                Err(host.because(
-                    Cause::WrongQkey { sent: path.qkey, expected: own.qkey },
-                    Setback::Silence,
-                ))
-            }
-            Transport::Rc | Transport::Uc if own.peer != path.source.0 => Err(host.because(
-                Cause::PeerConnectedElsewhere { qp, its_peer: own.peer },
-                Setback::Silence,
-            )),
-            _ => Ok(()),
-        }
     }
 
     /// Checks the request, and fills `extents` with the memory that it names or is to fill.
@@ -326,84 +215,6 @@ impl Responder {
             srq.check_limit(host, position);
             srq.receives.get(position)
         }))
-    }
-
-    #[inline(always)]
-    fn resolve_receive(
-        &self,
-        host: &impl Host,
-        arrival: Arrival,
-        receive: Receive,
-        length: u32,
-        extents: &mut Extents,
-    ) -> Result<(), Setback> {
-        let user = KeyUse {
-            process: self.qp.process,
-            domain: self.receive_domain,
-            purpose: Purpose::Receive,
-        };
-        let reason = match user.resolve_list(host, receive.entries, length, extents) {
-            Ok(0) => return Ok(()),
-            Ok(excess) => host.because(
-                Cause::ReceiveTooShort { length, capacity: length - excess },
-                ResponderReason::ExceedsWqe,
-            ),
-            Err(KeyError::Paused) => return Err(Setback::Blocked),
-            Err(KeyError::Gone) => ResponderReason::RxPciError,
-            Err(_) => ResponderReason::MemoryError,
-        };
-        Err(self.reject(host, arrival, reason))
-    }
-
-    #[inline(always)]
-    fn resolve_remote(
-        &self,
-        host: &impl Host,
-        arrival: Arrival,
-        request: &Request,
-        extents: &mut Extents,
-    ) -> Result<(), Setback> {
-        use ResponderReason::*;
-        let (opcode, own, address) =
-            (request.opcode, self.qp.attributes(), request.operation.remote_address);
-        let needed = opcode.remote_access();
-        let reason = if !Access::from_bits_retain(own.access).contains(needed) {
-            host.because(
-                Cause::QpLacksAccess { needed: needed.bits(), granted: own.access },
-                UnsupportedOpcode,
-            )
-        } else if opcode.fetches() && own.max_incoming_reads == 0 {
-            host.because(Cause::NoReadsAllowed, IrrqOflow)
-        } else if opcode.is_atomic() && address % 8 != 0 {
-            host.because(Cause::UnalignedAtomic { address }, UnalignAtomic)
-        } else if request.length == 0 {
-            // With no data there is no key check, and programs rely on that for keepalives.
-            return Ok(());
-        } else {
-            let user = KeyUse {
-                process: self.qp.process,
-                domain: self.qp.spec().domain,
-                purpose: Purpose::Remote(needed),
-            };
-            // A read's faults are found as its response is sent; all others as the request arrives.
-            let (receiving, transmitting) = match user.resolve(
-                host,
-                Sge { address, length: request.length, key: request.operation.remote_key },
-            ) {
-                Ok(extent) => {
-                    extents.push(extent);
-                    return Ok(());
-                }
-                Err(KeyError::Paused) => return Err(Setback::Blocked),
-                Err(KeyError::Unknown) => (RxInvalidRKey, TxInvalidRKey),
-                Err(KeyError::OtherDomain) => (RxDomainError, TxDomainError),
-                Err(KeyError::NoAccess) => (RxNoPermission, TxNoPermission),
-                Err(KeyError::OutOfRange) => (RxRangeError, TxRangeError),
-                Err(KeyError::Gone) => (RxPciError, TxPciError),
-            };
-            if opcode == Opcode::Read { transmitting } else { receiving }
-        };
-        Err(self.reject(host, arrival, reason))
     }
 
     /// Completes the request's receive, if it took one, and expects the next request.

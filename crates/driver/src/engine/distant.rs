@@ -1,5 +1,4 @@
 //! Copying to and from memory that this process has not mapped, by system call.
-//!
 #![allow(unsafe_code)]
 
 use std::arch::asm;
@@ -8,7 +7,8 @@ use std::ffi::c_long;
 use arrayvec::ArrayVec;
 use softhca_adapter::{Backing, CopyError, Host, Memory, Nanos, ProcessInfo, Way, limits};
 
-use super::{Engine, Need, Run, Services, between, now};
+use super::copying::{Run, between};
+use super::{Engine, Need, Services, now};
 use crate::Descriptor;
 
 /// How long a pid is trusted after it last led to the process. No pid is reused, and no new program gets

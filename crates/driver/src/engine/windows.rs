@@ -9,7 +9,8 @@ use std::sync::Mutex;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use softhca_adapter::{CopierId, Extent, Fabric, ProcessId, Visit, WindowId};
 
-use super::{Engine, Run, Services};
+use super::copying::Run;
+use super::{Engine, Services};
 use crate::locked;
 use crate::protocol::WindowPlace;
 

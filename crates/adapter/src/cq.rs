@@ -4,7 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
 use softhca_abi::*;
-use softhca_shm::{Block, Line, Lock, Mark, Record, Ring, RingCursors, Slot, Span, Wheel, Word};
+use softhca_shm::{
+    Block, Claim, Full, Line, Lock, Mark, Record, Ring, RingCursors, Slot, Span, Wheel, Word,
+};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::inbox::Inbox;
@@ -70,6 +72,11 @@ impl Entry {
 }
 
 impl Content {
+    pub fn copy_from(&self, other: &Self) {
+        self.entry.set(other.entry.get());
+        self.payload.iter().zip(&other.payload).for_each(|(word, other)| word.set(other.get()));
+    }
+
     #[inline(always)]
     pub fn payload_bytes(&self) -> Extent<'_> {
         Extent::of_span(Span::of(&self.payload[..]))
@@ -184,7 +191,11 @@ impl Cq {
             return Err(PushError::Overrun);
         }
         loop {
-            let Ok(claim) = self.ring.claim(host.copier_id()) else {
+            let Ok(claim) = self.ring.claim(host.copier_id()).or_else(|_| self.claim_last(host))
+            else {
+                if is_revoked() {
+                    return Err(PushError::Revoked);
+                }
                 self.raise(host, OVERRUN);
                 return Err(PushError::Overrun);
             };
@@ -208,6 +219,13 @@ impl Cq {
             self.announce(host, entry.is_solicited());
         }
         Ok(())
+    }
+
+    /// Before an overrun is declared. A poller frees a request's slot before its entry's, and
+    /// another thread may have reused it already.
+    #[cold]
+    fn claim_last(&self, host: &impl Host) -> Result<Claim<'static, Content>, Full> {
+        self.ring.stretched(self.context.poller.lock.is_held().into()).claim(host.copier_id())
     }
 
     fn raise(&self, host: &impl Host, flag: u32) {

@@ -67,7 +67,7 @@ impl<'q> Errand<'q> {
             resolved?;
         }
         if self.responder.is_none() {
-            let (own_status, own) = (qp.status(), qp.attributes());
+            let (own_version, own) = (qp.version(), qp.attributes());
             let path = Path {
                 transport: qp.spec().transport(),
                 source: qp.id,
@@ -78,7 +78,7 @@ impl<'q> Errand<'q> {
             let responder = self.find(host, peer)?;
             responder.admit(host, &path)?;
             self.responder = Some(responder);
-            host.recall().link.replace(Link::between(host, qp, own_status, &responder));
+            host.recall().link.replace(Link::between(host, qp, own_version, &responder));
         }
         let Some(responder) = &self.responder else { return Err(Setback::Blocked) };
         if std::mem::replace(&mut progress.incarnation, responder.status.incarnation)

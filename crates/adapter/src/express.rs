@@ -12,7 +12,7 @@ use crate::copier::Stay;
 use crate::cq::{ENTRY_PAYLOAD_BYTES, Entry, SharedWords, read_words};
 use crate::fabric::ObjectEntry;
 use crate::placement::SMALLEST_PARCEL;
-use crate::qp::Status;
+use crate::qp::Version;
 use crate::region::{KeyUse, Purpose};
 use crate::request::Request;
 use crate::requester::{MESSAGE_COST, Progress, TURN_BYTES};
@@ -54,10 +54,10 @@ impl Recall {
     }
 }
 
-/// Two connected QPs that reach each other. It holds while neither one's status changes.
+/// Two connected QPs that reach each other. It holds while neither one's version changes.
 pub(crate) struct Link {
-    requester: (u64, Status),
-    peer: (ObjectEntry, Status),
+    requester: (u64, Version),
+    peer: (ObjectEntry, Version),
     responder: Responder,
     send_cq: Cq,
     own_domain: DomainId,
@@ -72,11 +72,11 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    /// For a `responder` that has admitted `qp` since the two had these statuses.
+    /// For a `responder` that has admitted `qp` since the two had these versions.
     pub fn between(
         host: &impl Host,
         qp: &Qp,
-        own_status: Status,
+        own_version: Version,
         responder: &Responder,
     ) -> Option<Self> {
         let (own, peer, peer_status) =
@@ -89,9 +89,12 @@ impl Link {
             Access::empty()
         };
         let send_cq = host.fabric().cq(qp.spec().send_cq)?;
-        (own_status.state() == QpState::Rts && is_established).then(|| Self {
-            requester: (qp.serial, own_status),
-            peer: (host.fabric().entry(responder.qp.id), peer_status),
+        (own_version.status.state() == QpState::Rts && is_established).then(|| Self {
+            requester: (qp.serial, own_version),
+            peer: (
+                host.fabric().entry(responder.qp.id),
+                Version { revision: responder.revision, status: peer_status },
+            ),
             responder: *responder,
             send_cq,
             own_domain: qp.spec().domain,
@@ -263,7 +266,7 @@ impl Qp {
     pub(crate) fn run_express(&self, host: &impl Host) -> bool {
         let (sender, remembered) = (&self.context.sender, host.recall().link.borrow());
         let Some(link) =
-            remembered.as_ref().filter(|link| link.requester == (self.serial, self.status()))
+            remembered.as_ref().filter(|link| link.requester == (self.serial, self.version()))
         else {
             return false;
         };
@@ -278,8 +281,9 @@ impl Qp {
             link.responder.cq.ring.prepare_to_claim();
         }
         let _stay = Stay::begin(host, self.process, peer.process, peer.id);
-        if link.peer != (host.fabric().entry(peer.id), peer.status())
+        if link.peer != (host.fabric().entry(peer.id), peer.version())
             || !peer.is_current()
+            || peer.has_loose_parcels()
             || peer.context.receiver.cursor.load().sequence() != psn
         {
             return false;
@@ -309,7 +313,7 @@ impl Qp {
                     length as u32,
                     RequesterReason::NoError,
                 );
-                is_well = self.status() == link.requester.1;
+                is_well = self.status() == link.requester.1.status;
             }
             (next, psn, spent) =
                 (next.wrapping_add(1), next_psn, spent + length as u32 + MESSAGE_COST);

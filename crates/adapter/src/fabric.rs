@@ -214,12 +214,14 @@ impl Fabric {
         (1..=u16::MAX).filter_map(CopierId::new).zip(&self.root.copiers)
     }
 
+    /// Claims one of the first `among` copiers.
     pub fn claim_copier(
         &self,
         process: ProcessId,
         thread: u32,
+        among: usize,
     ) -> Option<(CopierId, &'static Copier)> {
-        self.all_copiers().find(|(id, copier)| {
+        self.all_copiers().take(among).find(|(id, copier)| {
             // Counted before it is claimed, so that a death in between leaks nothing.
             if self.root.copiers_used.load(Acquire) < id.get().into() {
                 self.root.copiers_used.fetch_max(id.get().into(), SeqCst);

@@ -44,6 +44,10 @@ pub(crate) struct Senders {
     given_up_at: Word<Mark>,
     /// How many more writes skip the inbox, since the receiver left one waiting.
     pub writes_to_skip: AtomicU32,
+    /// Set while the daemon sweeps the inbox.
+    pub is_swept: AtomicU32,
+    /// Where the parcels ended at its last sweep.
+    pub swept_to: Word<Mark>,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]

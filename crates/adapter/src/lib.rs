@@ -33,6 +33,7 @@ mod responder;
 mod send_queue;
 mod spec;
 mod srq;
+mod sweep;
 mod transitions;
 
 pub use copier::{Copier, CopierId, Way, Ways, await_visitors};

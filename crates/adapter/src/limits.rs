@@ -3,6 +3,8 @@
 /// Processes in a fabric that use RDMA at one time.
 pub const PROCESSES: usize = 4096;
 /// Threads in a fabric that have used the data path and are still running.
+pub const THREADS: usize = 16_000;
+/// With spare ones, which any thread can borrow to withdraw something.
 pub const COPIERS: usize = 16_384;
 pub const ADAPTERS: usize = 1024;
 pub const PORTS: usize = 2048;
@@ -24,6 +26,8 @@ pub const REGIONS: u32 = 1 << 19;
 pub const DOMAINS: u32 = 1 << 23;
 
 pub const QUEUE_DEPTH: u32 = 32_768;
+/// For all of a send queue's requests, in ConnectX's layout.
+pub const SEND_QUEUE_BYTES: u64 = 2 << 20;
 pub const SRQ_DEPTH: u32 = 32_767;
 pub const CQ_DEPTH: u32 = (1 << 22) - 1;
 pub const SGES: usize = 30;

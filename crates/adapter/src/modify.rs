@@ -49,6 +49,7 @@ impl Qp {
             attributes.reports_drained = 0;
         }
         self.context.attributes.set(attributes);
+        self.context.revision.fetch_add(1, Release);
         if mask.contains(Mask::RQ_PSN) {
             self.context.receiver.cursor.update(|cursor| Some(cursor.with_sequence(new.rq_psn)));
         }
@@ -58,7 +59,7 @@ impl Qp {
         }
         let moved = self.context.status.update(|mut status| {
             let is_unchanged = status.state() == from || to == QpState::Error;
-            (status.state, status.revision) = (to as u8, status.revision.wrapping_add(1));
+            status.state = to as u8;
             if to == QpState::Rts {
                 status.requester_reason = 0;
                 status.events_raised &= !Event::SqDrained.bit();

@@ -45,6 +45,10 @@ impl Responder {
     ) -> Result<(), Setback> {
         let (is_send, length) = (request.opcode.is_send(), request.length);
         if is_send && length as usize <= ENTRY_PAYLOAD_BYTES && host.ways().has(Way::Entry) {
+            if self.qp.has_loose_parcels() {
+                self.drain_parcels(host)?;
+            }
+
             if length != 0 {
                 let words = gather(host, transfer.requester, length)
                     .map_err(|error| self.incoming_setback(host, *arrival, error))?;

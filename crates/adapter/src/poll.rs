@@ -293,8 +293,7 @@ impl Cq {
                 }
             }
         }
-        // Steps over what was discarded at the front.
-        self.ring.front();
+        self.ring.close_gaps(Content::copy_from);
     }
 }
 
@@ -333,6 +332,11 @@ fn retire_send(qp: &Qp, entry: &Entry) -> u64 {
 #[inline(always)]
 fn completion(wr_id: u64, entry: Entry) -> ibv_wc {
     let half = if entry.is_receive() && entry.reason != 0 { RESPONDER_HALF } else { 0 };
+    // Hardware fills in nothing else for a failure, so a program must not rely on it.
+    let entry = match entry {
+        Entry { status: 0, .. } => entry,
+        Entry { qp, status, reason, .. } => Entry { qp, status, reason, ..Entry::default() },
+    };
     ibv_wc {
         wr_id,
         status: entry.status.into(),

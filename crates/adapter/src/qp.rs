@@ -54,8 +54,7 @@ pub(crate) struct Status {
     pub events_due: u8,
     /// Events that have happened and do not happen twice.
     pub events_raised: u8,
-    /// Counts modifications, so that any of them shows as a change of status.
-    pub revision: u8,
+    pub padding: u8,
     /// Counts resets, so that a visitor who slept through one changes nothing.
     pub incarnation: u16,
 }
@@ -73,6 +72,13 @@ impl Status {
     pub fn state(self) -> QpState {
         QpState::from_repr(self.state).unwrap_or(QpState::Error)
     }
+}
+
+/// Differs after any change to a QP's state or attributes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Version {
+    pub revision: u64,
+    pub status: Status,
 }
 
 /// How far the responder has got.
@@ -137,13 +143,19 @@ impl Cursor {
     }
 }
 
+const NO_PARCELS: u32 = 0;
+/// Polling a completion that is in the CQ already will place them.
+const COVERED_PARCELS: u32 = 1;
+/// Their message is unfinished, and may have been abandoned.
+const LOOSE_PARCELS: u32 = 2;
+
 #[derive(FromBytes)]
 #[repr(C)]
 pub(crate) struct Receiver {
     pub cursor: Word<Cursor>,
-    /// Where this QP's last parcel ends in its CQ's inbox, if `has_parcels`.
+    /// Where this QP's last parcel ends in its CQ's inbox, if it has any.
     pub parcels_end: Word<Mark>,
-    pub has_parcels: AtomicU32,
+    parcels: AtomicU32,
     /// Between the program and the daemon, either of which may flush the receives.
     pub flusher: Lock,
 }
@@ -162,6 +174,8 @@ pub(crate) struct Retired {
 pub(crate) struct QpContext {
     fixed: Fixed<QpSpec>,
     pub status: Word<Status>,
+    /// Counts modifications.
+    pub revision: AtomicU64,
     pub attributes: Record<Attributes>,
     pub fault: FaultRecord,
     pub sender: Line<Sender>,
@@ -217,6 +231,11 @@ impl Qp {
     }
 
     #[inline(always)]
+    pub(crate) fn version(&self) -> Version {
+        Version { revision: self.context.revision.load(Acquire), status: self.status() }
+    }
+
+    #[inline(always)]
     pub fn state(&self) -> QpState {
         self.status().state()
     }
@@ -267,7 +286,11 @@ impl Qp {
     #[cold]
     pub(crate) fn lose_payload(&self, host: &impl Host) {
         self.context.status.update(|status| {
-            Some(Status { events_raised: status.events_raised | Status::LOST_PAYLOAD, ..status })
+            // A reset places what has arrived, and its failures are not the next connection's.
+            (status.state() != QpState::Reset).then_some(Status {
+                events_raised: status.events_raised | Status::LOST_PAYLOAD,
+                ..status
+            })
         });
         let fault = Fault {
             reason: Reason::Responder(ResponderReason::RxPciError),
@@ -303,7 +326,7 @@ impl Qp {
     #[inline(always)]
     pub(crate) fn parcels_end(&self) -> Option<Mark> {
         let receiver = &self.context.receiver;
-        (receiver.has_parcels.load(Acquire) != 0).then(|| receiver.parcels_end.load())
+        (receiver.parcels.load(Acquire) != NO_PARCELS).then(|| receiver.parcels_end.load())
     }
 
     #[inline(always)]
@@ -311,6 +334,17 @@ impl Qp {
         if let Some(end) = end {
             self.context.receiver.parcels_end.store(end);
         }
-        self.context.receiver.has_parcels.store(end.is_some().into(), Release);
+        self.context.receiver.parcels.store(end.map_or(NO_PARCELS, |_| LOOSE_PARCELS), Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn cover_parcels(&self) {
+        self.context.receiver.parcels.store(COVERED_PARCELS, Release);
+    }
+
+    /// Whether parcels could land after the next completion has been polled.
+    #[inline(always)]
+    pub(crate) fn has_loose_parcels(&self) -> bool {
+        self.context.receiver.parcels.load(Acquire) == LOOSE_PARCELS
     }
 }

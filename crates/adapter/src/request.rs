@@ -41,7 +41,8 @@ impl Request {
         let opcode =
             if self.opcode.is_send() { IBV_WC_RECV } else { IBV_WC_RECV_RDMA_WITH_IMM } as u8;
         let flags = payload | immediate_flag | if self.is_solicited { Entry::SOLICITED } else { 0 };
-        Entry { qp, position, length: self.length, immediate, opcode, flags, ..Entry::default() }
+        let (length, source_qp) = (self.length, self.source.0);
+        Entry { qp, position, length, immediate, source_qp, opcode, flags, status: 0, reason: 0 }
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use softhca_abi::IBV_WC_WITH_IMM;
 use softhca_shm::{Lock, LockGuard, Record};
 use zerocopy::FromBytes;
 
@@ -105,8 +106,14 @@ impl Qp {
 
     #[inline(never)]
     pub(crate) fn run_locked(&self, host: &impl Host, mut guard: LockGuard) -> Outcome {
-        let outcome = if self.run_express(host) { Outcome::Idle } else { self.run_fully(host) };
-        guard.invite(outcome != Outcome::Idle);
+        let is_done = self.run_express(host);
+        let outcome = if is_done { Outcome::Idle } else { self.run_fully(host) };
+        // Work that is held in SQD needs a flush if someone else fails the QP.
+        let sender = &self.context.sender;
+        guard.invite(
+            outcome != Outcome::Idle
+                || !is_done && sender.progress.get().next != sender.posted.get(),
+        );
         host.recall().streak.set(0);
         if outcome == Outcome::Idle {
             host.recall().idle_polls.set(0);
@@ -308,8 +315,10 @@ impl Qp {
         let entry = Entry {
             qp: self.id,
             position,
-            length,
+            // ConnectX reports no length for what it has sent.
+            length: if send.opcode().fetches() { length } else { 0 },
             opcode,
+            flags: if send.opcode().has_immediate() { IBV_WC_WITH_IMM as u8 } else { 0 },
             status,
             reason: reason as u8,
             ..Entry::default()

@@ -9,7 +9,7 @@ use crate::cq::{Entry, PushError, SharedWords, Words, read_words};
 use crate::host::Patience;
 use crate::inbox::TURN_PATIENCE;
 use crate::memory::Extents;
-use crate::qp::{Cursor, Status};
+use crate::qp::{Cursor, Status, Version};
 use crate::receive_queue::Receive;
 use crate::request::{Request, Setback};
 use crate::{
@@ -42,8 +42,9 @@ pub(crate) struct Responder {
     srq: Option<Srq>,
     pub transport: Transport,
     pub receive_domain: DomainId,
-    /// As it was found.
+    /// As it was found, like the next.
     pub status: Status,
+    pub revision: u64,
 }
 
 impl Responder {
@@ -52,7 +53,7 @@ impl Responder {
     pub fn find(host: &impl Host, id: ObjectId) -> Result<Self, Setback> {
         let fabric = host.fabric();
         let Some(qp) = fabric.qp(id) else { return Err(missing(host, id)) };
-        let (spec, status) = (qp.spec(), qp.status());
+        let (spec, Version { revision, status }) = (qp.spec(), qp.version());
         if !status.state().receives() {
             return Err(host.because(
                 Cause::PeerNotReceiving { qp: id.0, state: status.state() },
@@ -66,7 +67,7 @@ impl Responder {
             Some(fabric.srq(spec.srq).ok_or(Setback::Blocked)?)
         };
         let receive_domain = srq.map_or(spec.domain, |srq| srq.spec().domain);
-        Ok(Self { qp, cq, srq, transport: spec.transport(), receive_domain, status })
+        Ok(Self { qp, cq, srq, transport: spec.transport(), receive_domain, status, revision })
     }
 
     /// Checks the request, and fills `extents` with the memory that it names or is to fill.
@@ -232,6 +233,10 @@ impl Responder {
                 Whereabouts::InInbox(end) => [zerocopy::transmute!(end), 0, 0, 0],
             };
             self.complete(host, self.entry(position, arrival, request), payload)?;
+            if let Whereabouts::InInbox(_) = arrival.payload {
+                self.qp.cover_parcels();
+                self.cq.ask_for_sweeps(host);
+            }
             self.srq
                 .as_ref()
                 .map_or(&self.qp.receives, |srq| &srq.receives)
@@ -279,7 +284,7 @@ impl Responder {
         };
         let entry = request.entry(self.qp.id, position, payload);
         if self.transport == Transport::Ud {
-            Entry { source_qp: request.source.0, flags: entry.flags | IBV_WC_GRH as u8, ..entry }
+            Entry { flags: entry.flags | IBV_WC_GRH as u8, ..entry }
         } else {
             entry
         }

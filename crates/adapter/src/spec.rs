@@ -14,7 +14,9 @@ use crate::qp::QpContext;
 use crate::receive_queue::ReceiveSlots;
 use crate::send_queue::SendSlots;
 use crate::srq::{self, SrqContext};
-use crate::{AdapterId, ChannelId, Fabric, Kind, ObjectId, ProcessId, Refusal, limits, require};
+use crate::{
+    AdapterId, ChannelId, Fabric, Kind, ObjectId, Opcode, ProcessId, Refusal, limits, require,
+};
 
 /// A protection domain's number, within its process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, Serialize, Deserialize)]
@@ -51,6 +53,32 @@ impl QpSpec {
     #[inline(always)]
     pub fn transport(&self) -> Transport {
         Transport::from_repr(self.transport).unwrap_or(Transport::Rc)
+    }
+
+    /// ConnectX cannot give a send queue all of its advertised limits at once. Its requests are
+    /// smaller if the program names the `operations` that it will use.
+    pub fn check_send_queue(&self, operations: Option<u64>) -> Result<(), Refusal> {
+        let has = |wanted: fn(Opcode) -> bool| {
+            (0..u64::BITS as u8)
+                .filter(|bit| operations.unwrap_or(0) >> bit & 1 != 0)
+                .filter_map(Opcode::from_repr)
+                .any(wanted)
+        };
+        let header: u64 = match self.transport() {
+            Transport::Ud => 64,
+            _ if operations.is_none() => 192,
+            _ if has(Opcode::is_atomic) => 48,
+            _ if has(|opcode| !opcode.is_send()) => 32,
+            _ => 16,
+        };
+        let payload = (16 * u64::from(self.send_sges)).max(4 + u64::from(self.inline_bytes));
+        let (request, depth) = ((header + payload).next_multiple_of(64), self.send_depth);
+        require!(
+            request.saturating_mul(depth.into()) <= limits::SEND_QUEUE_BYTES,
+            EINVAL,
+            "{depth} requests of {request} bytes do not fit in a send queue; lower max_send_wr, max_send_sge or max_inline_data"
+        );
+        Ok(())
     }
 }
 

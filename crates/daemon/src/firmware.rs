@@ -32,6 +32,8 @@ const LONGEST_RNR_WAIT: Nanos = 10 * MILLISECOND;
 const SLOW_TICK: Nanos = 10 * MILLISECOND;
 /// Requests get a hearing at least this often.
 const LONGEST_SHIFT: Nanos = MILLISECOND;
+/// A payload that nobody polls for is in its buffer after two of these.
+const SWEEP_PERIOD: Nanos = 5 * MILLISECOND;
 const INBOXES_PER_PROCESS: usize = 64;
 
 /// What cannot be reused until the visits that were open when it was withdrawn have ended.
@@ -61,7 +63,7 @@ impl Firmware {
         let fabric = Fabric::open(Box::new(move || rustix::io::fcntl_dupfd_cloexec(&file, 0)))
             .doing("map the shared memory")?;
         let (copier_id, copier) = adapters::add_default(fabric)
-            .and_then(|()| fabric.claim_copier(ProcessId::DAEMON, 0))
+            .and_then(|()| fabric.claim_copier(ProcessId::DAEMON, 0, 1))
             .ok_or_else(|| refusal!(EIO, "the new fabric is not empty"))?;
         let ways = [Way::Entry, Way::ProcessVm, Way::MemFile].into_iter().collect();
         let reach = Box::leak(Box::new(Reach::new(
@@ -250,6 +252,7 @@ impl Firmware {
             Some(Kind::Cq) => fabric.cq(id).map(|cq| {
                 cq.deliver_events(&self.host);
                 self.give_inbox(&cq);
+                self.schedule.set(id, cq.sweep(&self.host).then(|| now() + SWEEP_PERIOD));
             }),
             Some(Kind::Srq) => fabric.srq(id).map(|srq| srq.deliver_events(&self.host)),
             None => None,

@@ -1,4 +1,4 @@
-//! When each waiting QP is next due a turn.
+//! When each waiting QP, or CQ with payloads, is next due a turn.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,17 +7,17 @@ use softhca_adapter::{Nanos, ObjectId};
 #[derive(Default)]
 pub struct Schedule {
     by_time: BTreeSet<(Nanos, ObjectId)>,
-    by_qp: HashMap<ObjectId, Nanos>,
+    by_object: HashMap<ObjectId, Nanos>,
 }
 
 impl Schedule {
-    pub fn set(&mut self, qp: ObjectId, due: Option<Nanos>) {
-        if let Some(old) = self.by_qp.remove(&qp) {
-            self.by_time.remove(&(old, qp));
+    pub fn set(&mut self, id: ObjectId, due: Option<Nanos>) {
+        if let Some(old) = self.by_object.remove(&id) {
+            self.by_time.remove(&(old, id));
         }
         if let Some(due) = due {
-            self.by_qp.insert(qp, due);
-            self.by_time.insert((due, qp));
+            self.by_object.insert(id, due);
+            self.by_time.insert((due, id));
         }
     }
 
@@ -26,8 +26,8 @@ impl Schedule {
     }
 
     pub fn take_due(&mut self, now: Nanos) -> Option<ObjectId> {
-        let (_, qp) = *self.by_time.first().filter(|(due, _)| *due <= now)?;
-        self.set(qp, None);
-        Some(qp)
+        let (_, id) = *self.by_time.first().filter(|(due, _)| *due <= now)?;
+        self.set(id, None);
+        Some(id)
     }
 }

@@ -31,6 +31,10 @@ impl Lock {
         self.take(word & INVITED)
     }
 
+    pub fn is_held(&self) -> bool {
+        self.0.load(Acquire) & HELD != 0
+    }
+
     pub fn is_inviting(&self) -> bool {
         self.0.load(Acquire) & INVITED != 0
     }

@@ -111,6 +111,12 @@ impl<'a, T> Ring<'a, T> {
         Self { cursors, slots, limit }
     }
 
+    /// The same ring, with room for `extra` entries, and for the open claims, which may come to nothing.
+    pub fn stretched(self, extra: u32) -> Self {
+        let open = self.stamps().filter(|(_, stamp)| stamp.state == CLAIMED).count() as u32;
+        Self { limit: self.limit + (extra + open).min(SPARE_SLOTS), ..self }
+    }
+
     #[inline(always)]
     fn slot(&self, position: u32) -> &'a Slot<T> {
         self.slots.at(position)
@@ -337,6 +343,24 @@ impl<'a, T> Ring<'a, T> {
         self.stamps()
             .filter(|(_, stamp)| stamp.state == READY)
             .map(|(slot, stamp)| Unread { slot, stamp })
+    }
+
+    /// For the consumer: moves entries, in order, over the discarded slots behind them, so that
+    /// those come free. No entry passes an open claim.
+    pub fn close_gaps(&self, copy: impl Fn(&T, &T)) {
+        let first = self.cursors.consumer.consumed.load(Relaxed).wrapping_add(1);
+        let settled = self.stamps().take_while(|(_, stamp)| stamp.state != CLAIMED).count() as u32;
+        let backwards = (0..settled).rev().map(|ahead| self.slot(first.wrapping_add(ahead)));
+        let mut places =
+            backwards.clone().filter(|slot| matches!(slot.stamp.load().state, VOID | READY));
+        for slot in backwards.filter(|slot| slot.stamp.load().state == READY) {
+            if let Some(place) = places.next().filter(|place| !std::ptr::eq(*place, slot)) {
+                copy(&place.entry, &slot.entry);
+                place.stamp.store(Stamp { state: READY, ..place.stamp.load() });
+                slot.stamp.store(Stamp { state: VOID, ..slot.stamp.load() });
+            }
+        }
+        self.front();
     }
 
     /// Makes the open claim of a stalled `owner` fail when it tries to publish.

@@ -142,6 +142,23 @@ fn an_eviction_and_a_publication_never_both_win() {
 }
 
 #[test]
+fn closing_gaps_keeps_the_order_beside_a_producer() {
+    model(|| {
+        let queue = Queue::new(4, 3);
+        [10, 11].into_iter().for_each(|value| queue.push(value).unwrap());
+        let producer = spawn({
+            let queue = queue.clone();
+            move || queue.push(20).unwrap()
+        });
+        queue.ring().unread().nth(1).unwrap().discard();
+        queue.ring().close_gaps(|to, from| to.set(from.get()));
+        producer.join().unwrap();
+        queue.push(12).unwrap();
+        assert_eq!(queue.drain(), [10, 20, 12]);
+    });
+}
+
+#[test]
 fn a_dead_producers_slot_comes_back() {
     model(|| {
         let queue = Queue::new(2, 2);

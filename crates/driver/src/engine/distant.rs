@@ -92,7 +92,7 @@ pub fn memory_file_offset(token: u64) -> u64 {
 }
 
 /// Reads up to eight bytes.
-fn peek(pid: u32, address: u64, length: u64) -> Option<u64> {
+pub(crate) fn peek(pid: u32, address: u64, length: u64) -> Option<u64> {
     let mut value = 0u64;
     let (local, distant) =
         ([(&raw mut value).expose_provenance() as u64, length], [address, length]);

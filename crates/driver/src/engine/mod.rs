@@ -22,6 +22,7 @@ use strum::IntoEnumIterator;
 
 use self::distant::Contact;
 pub use self::distant::memory_file_offset;
+pub(crate) use self::distant::peek;
 use self::guarded::GuardedCopy;
 use self::windows::{View, Windows};
 use crate::Descriptor;

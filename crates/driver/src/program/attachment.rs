@@ -17,7 +17,7 @@ use super::regions::Regions;
 use super::seat::{self, Seat};
 use super::token::{Current, Token, after_fork};
 use super::watch::Watch;
-use crate::engine::{Engine, Reach, memory_file_offset, ways_from_environment};
+use crate::engine::{Engine, Memo, Reach, memory_file_offset, ways_from_environment};
 use crate::protocol::{self, Request};
 use crate::{Descriptor, Doing, EXECUTABLE_VARIABLE, Home, locked};
 
@@ -158,6 +158,25 @@ impl Attachment {
         );
         let (Seat { copier_id, copier, .. }, memo) = seat::of(self)?;
         Ok(work(&Engine { reach: &self.reach, memo, copier_id, copier }))
+    }
+
+    /// Like [`Self::drive`], for work that must not fail: a thread with no seat borrows a spare.
+    /// A forked child leaves its parent's objects alone.
+    pub(super) fn withdraw(&'static self, work: impl FnOnce(&ProgramEngine)) {
+        if self.is_inherited() {
+            return;
+        }
+        let run = |Seat { copier_id, copier, .. }, memo: &Memo| {
+            work(&Engine { reach: &self.reach, memo, copier_id, copier })
+        };
+        match seat::of(self) {
+            Ok((seat, memo)) => run(seat, memo),
+            Err(_) => {
+                let (spare, memo) = (Seat::borrow(self), Memo::new());
+                run(spare, &memo);
+                spare.copier.release();
+            }
+        }
     }
 
     /// Places every payload that has arrived in this process and still waits for a poll.

@@ -77,7 +77,7 @@ impl Channel {
         };
         let is_empty =
             || self.reader.get().is_some_and(|reader| rustix::io::ioctl_fionread(reader) == Ok(0));
-        let _ = attachment.drive(|host| {
+        attachment.withdraw(|host| {
             let started = host.now();
             while attachment.backlog.work(host)
                 && is_empty()

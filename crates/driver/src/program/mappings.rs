@@ -136,12 +136,19 @@ pub(super) fn has_page(address: u64) -> bool {
     }
 }
 
-pub(super) fn is_mapped(page: u64) -> bool {
+fn is_mapped(page: u64) -> bool {
     let page = std::ptr::with_exposed_provenance_mut(page as usize);
     // SAFETY: an asynchronous sync does nothing but check that the page is mapped.
     unsafe {
         rustix::mm::msync(page, 1, rustix::mm::MsyncFlags::ASYNC) != Err(rustix::io::Errno::NOMEM)
     }
+}
+
+/// How much of the glibc thread heap at `start` is in use, as the third word of its header says.
+/// Another thread may unmap it at any time, so the kernel reads it. `None` if that is denied.
+pub(super) fn thread_heap_bytes(start: u64) -> Option<u64> {
+    let pid = rustix::process::getpid().as_raw_pid() as u32;
+    crate::engine::peek(pid, start + 16, 8).or_else(|| (!is_mapped(start)).then_some(0))
 }
 
 /// The end of the heap that `brk` moves, or zero before it has first moved.

@@ -3,6 +3,7 @@
 mod attachment;
 mod backlog;
 mod channel;
+mod departure;
 mod filter;
 mod link;
 mod mappings;

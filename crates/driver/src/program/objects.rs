@@ -253,6 +253,8 @@ pub struct QueuePairParts<'a> {
     pub transport: Transport,
     pub capacity: ibv_qp_cap,
     pub signals_all: bool,
+    /// The flags of those that `ibv_wr_*` will build.
+    pub operations: Option<u64>,
 }
 
 impl QueuePair {
@@ -267,6 +269,7 @@ impl QueuePair {
             transport,
             capacity,
             signals_all,
+            operations,
         } = parts;
         let mut numbers =
             [Some(&send_cq.number), Some(&receive_cq.number), srq.map(|srq| &srq.number)]
@@ -292,6 +295,7 @@ impl QueuePair {
             transport: transport as u8,
             signals_all: signals_all.into(),
         };
+        spec.check_send_queue(operations)?;
         let (number, qp) =
             Number::create(attachment, Spec::Qp(spec), |id| attachment.fabric().qp(id))?;
         let holds = [
@@ -363,7 +367,7 @@ impl QueuePair {
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
-        let _ = self.attachment.drive(|host| {
+        self.attachment.withdraw(|host| {
             self.qp.reset(host);
             self.attachment.backlog.remove(&self.runner);
             self.attachment.reach.release_windows();

@@ -159,7 +159,7 @@ impl MemoryRegion {
             "iova {iova:#x} and address {address:#x} lie at different offsets in their pages"
         );
         let mappings = attachment.pinnable(addresses.clone(), access)?;
-        // Fails now, if it is going to, and not when the region has to be withdrawn.
+        // A thread with a seat is watched as it ends, and the region may be on its stack.
         attachment.drive(|_| ())?;
 
         let is_shared = mappings.iter().all(|mapping| mapping.is_shared);
@@ -192,7 +192,7 @@ impl MemoryRegion {
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         let attachment = self.attachment;
-        let _ = attachment.drive(|host| {
+        attachment.withdraw(|host| {
             let region = attachment.fabric().region_in_slot(self.keys.slot());
             region.begin_retiring();
             await_visitors(host, attachment.reach.process, None);

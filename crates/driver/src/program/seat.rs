@@ -7,7 +7,7 @@ use std::ptr;
 
 use softhca_adapter::{Copier, CopierId, Refusal, limits, refusal};
 
-use super::Attachment;
+use super::{Attachment, departure};
 use crate::engine::Memo;
 
 #[derive(Clone, Copy)]
@@ -22,13 +22,7 @@ struct Thread {
     memo: Memo,
 }
 
-/// Gives the thread's seat back when it ends.
-struct Departure;
-
-thread_local! {
-    static THREAD: Thread = const { Thread { seat: Cell::new(None), memo: Memo::new() } };
-    static DEPARTURE: Departure = const { Departure };
-}
+thread_local!(static THREAD: Thread = const { Thread { seat: Cell::new(None), memo: Memo::new() } });
 
 // Holds the address of `THREAD`. In a library, Rust calls into the loader for each use of a
 // thread-local, while this one takes two loads.
@@ -71,21 +65,34 @@ fn take<'a>(attachment: &'static Attachment) -> Result<(Seat, &'a Memo), Refusal
     };
     thread.leave_seat();
     thread.memo.forget();
-    let claimed = attachment
-        .fabric()
-        .claim_copier(attachment.reach.process, rustix::thread::gettid().as_raw_pid() as u32);
-    let (copier_id, copier) = claimed
-        .ok_or_else(|| refusal!(ENOMEM, "{} threads use the fabric already", limits::COPIERS))?;
-    // This fails in a thread that is already ending. Its seat then comes free with the process.
-    let _ = DEPARTURE.try_with(|_| {});
-    let seat = Seat { attachment, copier_id, copier };
+    let seat = Seat::claim(attachment, limits::THREADS)
+        .ok_or_else(|| refusal!(ENOMEM, "{} threads use the fabric already", limits::THREADS))?;
+    departure::watch();
     thread.seat.set(Some(seat));
     Ok((seat, &thread.memo))
 }
 
-impl Drop for Departure {
-    fn drop(&mut self) {
-        THREAD.with(Thread::leave_seat);
+/// Gives the thread's seat back.
+pub(super) fn leave() {
+    THREAD.with(Thread::leave_seat);
+}
+
+impl Seat {
+    fn claim(attachment: &'static Attachment, among: usize) -> Option<Self> {
+        let thread = rustix::thread::gettid().as_raw_pid() as u32;
+        let (copier_id, copier) =
+            attachment.fabric().claim_copier(attachment.reach.process, thread, among)?;
+        Some(Self { attachment, copier_id, copier })
+    }
+
+    /// A spare one, which its borrowers soon release.
+    pub fn borrow(attachment: &'static Attachment) -> Self {
+        loop {
+            match Self::claim(attachment, limits::COPIERS) {
+                Some(seat) => return seat,
+                None => std::thread::yield_now(),
+            }
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use softhca_adapter::{Region, await_visitors};
 
 use super::Attachment;
 use super::filter::{Filter, HEAP_BITS};
-use super::mappings::{is_mapped, program_break};
+use super::mappings::{program_break, thread_heap_bytes};
 use crate::locked;
 
 #[derive(Clone)]
@@ -142,7 +142,7 @@ impl Watcher {
         let table = locked(&attachment.watch.table);
         let affected = table.overlapping(&range);
         if affected.clone().map(|watched| self.region(watched).pause()).count() != 0 {
-            let _ = attachment.drive(|host| await_visitors(host, attachment.reach.process, None));
+            attachment.withdraw(|host| await_visitors(host, attachment.reach.process, None));
             self.place_arrivals_for(affected.clone());
         }
         let (result, effect) = change();
@@ -159,6 +159,21 @@ impl Watcher {
         result
     }
 
+    /// As a thread ends: glibc will unmap its `stack` unseen. A program that registered all of it
+    /// has supplied it, and keeps it.
+    pub(super) fn before_thread_ends(self, stack: Range<u64>) {
+        let is_inside = |watched: &Watched| {
+            stack.start < watched.addresses.start && watched.addresses.end <= stack.end
+        };
+        let is_glibcs = {
+            let _inside = Inside::enter();
+            locked(&self.0.watch.table).overlapping(&stack).all(is_inside)
+        };
+        if is_glibcs {
+            self.guard(stack.clone(), || ((), Effect::Unmapped(stack)));
+        }
+    }
+
     /// Before a block that stays mapped is freed: what has arrived for it must not land later.
     pub fn before_reuse(self, range: Range<u64>) {
         let _inside = Inside::enter();
@@ -167,45 +182,47 @@ impl Watcher {
 
     fn place_arrivals_for<'a>(self, mut affected: impl Iterator<Item = &'a Watched>) {
         if affected.any(|watched| self.region(watched).may_have_deferred_payloads()) {
-            let _ = self.0.drive(|host| self.0.place_arrivals(host));
+            self.0.withdraw(|host| self.0.place_arrivals(host));
         }
     }
 
     /// After the allocator may have lowered the program's break.
     #[inline]
     pub fn after_trim(self) {
-        let (top, program_break) = (self.0.watch.heap_top.load(Relaxed), program_break());
-        if top > program_break {
-            self.trim_to(program_break.next_multiple_of(page()), top);
+        let heap_top = &self.0.watch.heap_top;
+        if heap_top.load(Relaxed) > program_break() {
+            self.mark_unmapped(|| {
+                let end = program_break().next_multiple_of(page());
+                end..heap_top.fetch_min(end, Relaxed)
+            });
         }
     }
 
-    #[cold]
-    fn trim_to(self, end: u64, top: u64) {
-        if top > end && self.mark_unmapped(end..top) {
-            let _ = self.0.watch.heap_top.compare_exchange(top, end, Relaxed, Relaxed);
-        }
-    }
-
-    /// After a block in a thread's heap was freed, which unmaps that heap if it was the last.
+    /// After a block in a thread's heap was freed, which may shrink that heap or unmap it.
     #[inline]
     pub fn after_heap_free(self, address: u64) {
         let start = address >> HEAP_BITS << HEAP_BITS;
-        if self.0.watch.filter.may_start_in_heap_of(address) && !is_mapped(address & !(page() - 1))
-        {
-            self.mark_unmapped(start..start + (1 << HEAP_BITS));
+        let end = start + (1 << HEAP_BITS);
+        if self.0.watch.filter.may_start_in_heap_of(address) {
+            self.mark_unmapped(|| {
+                thread_heap_bytes(start).map_or(end, |bytes| start.saturating_add(bytes))..end
+            });
         }
     }
 
-    /// For memory that is gone already. False if this thread cannot get at the table.
-    fn mark_unmapped(self, gone: Range<u64>) -> bool {
+    /// For memory that is `gone` already. That is asked while no region can be added, as the memory
+    /// may come back.
+    #[cold]
+    pub fn mark_unmapped(self, gone: impl FnOnce() -> Range<u64>) {
         let table = &self.0.watch.table;
-        let Some(table) =
-            (if IS_INSIDE.get() { table.try_lock().ok() } else { Some(locked(table)) })
-        else {
-            return false;
-        };
-        table.overlapping(&gone).for_each(|watched| self.region(watched).mark_gone(gone.clone()));
-        true
+        let table = if IS_INSIDE.get() { table.try_lock().ok() } else { Some(locked(table)) };
+        if let Some(table) = table
+            && let gone = gone()
+            && !gone.is_empty()
+        {
+            table
+                .overlapping(&gone)
+                .for_each(|watched| self.region(watched).mark_gone(gone.clone()));
+        }
     }
 }

@@ -23,6 +23,13 @@ on_load!(IS_GLIBC.store(
     Relaxed
 ));
 
+/// With huge pages, glibc gives its thread heaps a size that we do not know.
+static HAS_PLAIN_HEAPS: AtomicBool = AtomicBool::new(false);
+on_load!(HAS_PLAIN_HEAPS.store(
+    !std::env::var("GLIBC_TUNABLES").is_ok_and(|tunables| tunables.contains("malloc.hugetlb")),
+    Relaxed
+));
+
 fn next_free() -> &'static Next {
     next!(free)
 }
@@ -78,7 +85,9 @@ impl Chunk {
         }
         let (block, _) = release();
         match self.is_in_thread_heap {
-            true if end - start > CACHED_BYTES => watcher.after_heap_free(start),
+            true if end - start > CACHED_BYTES && HAS_PLAIN_HEAPS.load(Relaxed) => {
+                watcher.after_heap_free(start)
+            }
             true => {}
             false => watcher.after_trim(),
         }

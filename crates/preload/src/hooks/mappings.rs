@@ -141,3 +141,44 @@ pub unsafe extern "C" fn shmdt(address: *const c_void) -> c_int {
         None => call(),
     }
 }
+
+/// The pages of every loaded object's segments.
+fn loaded_segments() -> Vec<Range<u64>> {
+    unsafe extern "C" fn add(
+        object: *mut libc::dl_phdr_info,
+        _: usize,
+        list: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes an object, and passes our list on.
+        let (object, list) = unsafe { (&*object, &mut *list.cast::<Vec<Range<u64>>>()) };
+        // SAFETY: as above.
+        let headers =
+            unsafe { std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+        let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
+        list.extend(
+            segments.map(|header| pages(object.dlpi_addr + header.p_vaddr, header.p_memsz)),
+        );
+        0
+    }
+    let (_unseen, mut list) = (Unseen::begin(), Vec::new());
+    // SAFETY: `add` takes the list.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut list).cast()) };
+    list
+}
+
+/// The loader unmaps a library's static buffers without passing the other hooks.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+    // SAFETY: the hook has the signature and contract of this function.
+    let close = || unsafe { super::call!(next!(dlclose).get(), handle: *mut c_void => c_int) };
+    let Some(watcher) = watch::any() else { return close() };
+    let mut registered = loaded_segments();
+    registered.retain(|segment| watch::concerning(segment).is_some());
+    registered.iter().for_each(|segment| watcher.before_reuse(segment.clone()));
+    let result = close();
+    let (_unseen, left) = (Unseen::begin(), loaded_segments());
+    for gone in registered.into_iter().filter(|segment| !left.contains(segment)) {
+        watcher.mark_unmapped(|| gone);
+    }
+    result
+}

@@ -110,7 +110,7 @@ pub unsafe extern "C" fn create_extended(
             cq_context,
             handle: queue.cq.id.0,
             cqe: cqe as c_int,
-            ..polling::extended_functions()
+            ..polling::extended_functions(wc_flags)
         };
         Ok(adopt::<ibv_cq>(owner, public, Completions { queue, batch: Batch::default() }))
     });

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use softhca_abi::*;
+use softhca_driver::say;
 
 use super::objects::object;
 use crate::boundary::{Returned, fast, or_minus_one};
@@ -87,8 +88,21 @@ unsafe extern "C" fn end(cq: *mut ibv_cq_ex) {
     unsafe { batch(cq) }.is_open.store(false, Release);
 }
 
-pub fn extended_functions() -> ibv_cq_ex {
+/// Hardware's library leaves such a reader null, and the program crashes there without a word.
+fn refuse_reading(flag: &str) -> ! {
+    say(format_args!("this field cannot be read: the CQ was created without {flag} in wc_flags"));
+    std::process::abort()
+}
+
+/// With readers for the `fields` that the program has asked for.
+pub fn extended_functions(fields: u64) -> ibv_cq_ex {
     macro_rules! reader {
+        ($($field:ident).+ as $type:ty, if $flag:ident) => {{
+            extern "C" fn refuse(_: *mut ibv_cq_ex) -> $type {
+                refuse_reading(stringify!($flag))
+            }
+            if fields & u64::from($flag) == 0 { Some(refuse) } else { reader!($($field).+ as $type) }
+        }};
         ($($field:ident).+ as $type:ty) => {{
             unsafe extern "C" fn read(cq: *mut ibv_cq_ex) -> $type {
                 // SAFETY: the program passes a live CQ, whose batch this thread has open.
@@ -103,14 +117,14 @@ pub fn extended_functions() -> ibv_cq_ex {
         end_poll: Some(end),
         read_opcode: reader!(opcode as ibv_wc_opcode),
         read_vendor_err: reader!(vendor_err as u32),
-        read_byte_len: reader!(byte_len as u32),
-        read_imm_data: reader!(__bindgen_anon_1.imm_data as u32),
-        read_qp_num: reader!(qp_num as u32),
-        read_src_qp: reader!(src_qp as u32),
+        read_byte_len: reader!(byte_len as u32, if IBV_WC_EX_WITH_BYTE_LEN),
+        read_imm_data: reader!(__bindgen_anon_1.imm_data as u32, if IBV_WC_EX_WITH_IMM),
+        read_qp_num: reader!(qp_num as u32, if IBV_WC_EX_WITH_QP_NUM),
+        read_src_qp: reader!(src_qp as u32, if IBV_WC_EX_WITH_SRC_QP),
         read_wc_flags: reader!(wc_flags as u32),
-        read_slid: reader!(slid as u32),
-        read_sl: reader!(sl as u8),
-        read_dlid_path_bits: reader!(dlid_path_bits as u8),
+        read_slid: reader!(slid as u32, if IBV_WC_EX_WITH_SLID),
+        read_sl: reader!(sl as u8, if IBV_WC_EX_WITH_SL),
+        read_dlid_path_bits: reader!(dlid_path_bits as u8, if IBV_WC_EX_WITH_DLID_PATH_BITS),
         ..Default::default()
     }
 }

@@ -52,6 +52,7 @@ unsafe fn make(
             transport,
             capacity: cap,
             signals_all: sq_sig_all != 0,
+            operations,
         }
     };
     let pair = QueuePair::new(attachment()?, parts)?;

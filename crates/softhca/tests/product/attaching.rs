@@ -87,3 +87,20 @@ fn sanitizers_report_real_bugs_and_nothing_else() {
         }
     }
 }
+
+#[test]
+fn a_library_that_is_closed_takes_its_static_buffers_with_it() {
+    let fabric = Fabric::new();
+    compile(&fabric, "gcc", "plugin", "-shared -fPIC");
+    compile(&fabric, "gcc", "mistakes", "-libverbs");
+    assert_eq!(succeed(&mut fabric.run("./mistakes unloaded")), "local protection error\n");
+}
+
+#[test]
+fn reading_a_field_that_the_cq_was_not_asked_for_says_so() {
+    let fabric = Fabric::new();
+    compile(&fabric, "gcc", "mistakes", "-libverbs");
+    let output = fabric.run("./mistakes unasked").output().unwrap();
+    assert!(!output.status.success());
+    assert!(text(&output.stderr).contains("without IBV_WC_EX_WITH_BYTE_LEN"));
+}

@@ -342,4 +342,28 @@ scenarios! {
         a.sent.succeed();
         peer.join();
     }
+
+    fn sends_land_while_their_receiver_does_not_poll() {
+        const LENGTH: usize = 5000;
+        let receiver = Peer::fork(|line| {
+            let b = End::new(Shape::RC, Buffer::private(LENGTH));
+            b.meet(line);
+            (0..4).for_each(|id| b.receive(id, &b.entry(0, LENGTH)));
+            for byte in 1..=4 {
+                eventually(|| b.buffer.is_all(byte));
+                line.meet();
+            }
+        });
+        let a = End::new(Shape::RC, Buffer::private(LENGTH));
+        a.meet(&receiver.line);
+        for byte in 1..=4 {
+            a.buffer.fill(byte);
+            a.qp.post(Work::send(&a.entry(0, LENGTH)));
+            a.sent.succeed();
+            receiver.line.meet();
+            std::thread::sleep(MOMENT);
+        }
+        receiver.join();
+        assert_ne!(bytes_by("ring"), 0);
+    }
 }

@@ -101,10 +101,10 @@ scenarios! {
         let limits = end.adapter.limits();
         let qp = |capacity| end.domain.try_qp(IBV_QPT_RC, [end.sent, end.received], None, capacity).map(Qp::destroy);
         let (depth, sges) = (limits.max_qp_wr as u32, limits.max_sge as u32);
-        let most = ibv_qp_cap { max_send_wr: depth, max_recv_wr: depth, max_send_sge: sges, max_recv_sge: sges, max_inline_data: 828 };
+        let most = ibv_qp_cap { max_send_wr: 1, max_recv_wr: depth, max_send_sge: sges, max_recv_sge: sges, max_inline_data: 828 };
         assert_eq!(qp(most), Ok(()));
         let excesses = [
-            ibv_qp_cap { max_send_wr: depth + 1, ..most },
+            ibv_qp_cap { max_send_wr: depth + 1, max_send_sge: 1, max_inline_data: 0, ..most },
             ibv_qp_cap { max_recv_wr: depth + 1, ..most },
             ibv_qp_cap { max_send_sge: sges + 1, ..most },
             ibv_qp_cap { max_recv_sge: sges + 1, ..most },
@@ -153,5 +153,18 @@ scenarios! {
         b.adapter.destroy();
         limit(Resource::As, None);
         assert_eq!((refused, overfull), ([Some(ENOMEM); 3], [Ok(()), Err(ENOMEM)]));
+    }
+
+    fn threads_that_poll_as_they_end_use_up_nothing() {
+        extern "C" fn poll(cq: *mut libc::c_void) {
+            assert!(Cq(cq.cast()).poll().is_none());
+        }
+        let (end, mut key) = (End::new(Shape::RC, Buffer::private(PAGE)), 0);
+        c_call!(pthread_key_create(&mut key, Some(poll)));
+        for _ in 0..17_000 {
+            let cq = end.sent;
+            let set_key = move || (cq.poll().is_none(), c_call!(pthread_setspecific(key, { cq }.0.cast())));
+            assert_eq!(std::thread::spawn(set_key).join().unwrap(), (true, 0));
+        }
     }
 }

@@ -77,13 +77,14 @@ scenarios! {
     fn a_destroyed_qps_completions_leave_its_cq() {
         let (a, b) = pair(Shape { cq_depth: 4, ..Shape::RC });
         a.qp.post(Work { id: 1, ..Work::write(&[], b.region.remote()) });
-        for _ in 0..3 {
+        for round in 0..40 {
             let other = a.sibling();
             other.connect(other.qp.number());
-            (0..3).for_each(|_| other.qp.post(Work::write(&[], b.region.remote())));
+            (0..2).for_each(|_| other.qp.post(Work::write(&[], b.region.remote())));
+            (round == 20).then(|| a.qp.post(Work { id: 2, ..Work::write(&[], b.region.remote()) }));
             other.qp.destroy();
         }
-        assert_eq!(a.sent.succeed().wr_id, 1);
+        assert_eq!([a.sent.succeed().wr_id, a.sent.succeed().wr_id], [1, 2]);
         assert_quiet(a.sent);
         assert!(!a.adapter.has_event(MOMENT));
     }
@@ -172,5 +173,42 @@ scenarios! {
         let mut seen = seen.into_inner().unwrap();
         seen.sort();
         assert!(seen.into_iter().eq(0..4 * EACH as u32));
+    }
+
+    fn a_cq_as_deep_as_its_queue_never_overruns() {
+        const WRITES: usize = 300_000;
+        let (a, b) = pair(Shape { cq_depth: 2, ..Shape::RC.deep(2) });
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..WRITES).for_each(|_| _ = a.sent.succeed()));
+            for _ in 0..WRITES {
+                while a.qp.try_post(Work::write(&[], b.region.remote())) == Err(ENOMEM) && !a.adapter.has_event(std::time::Duration::ZERO) {}
+            }
+        });
+    }
+
+    fn completions_hold_what_connectx_fills_in_and_no_more() {
+        let fields = |wc: ibv_wc| (wc.opcode, wc.byte_len, wc.wc_flags, wc.src_qp);
+        let (a, b) = pair(Shape::RC);
+        for _ in 0..2 {
+            b.receive(0, &b.entry(0, 8));
+            a.qp.post(Work::new(IBV_WR_SEND_WITH_IMM, &a.entry(0, 8), Remote::default()));
+            assert_eq!(fields(a.sent.succeed()), (IBV_WC_SEND, 0, IBV_WC_WITH_IMM, 0));
+            assert_eq!(fields(b.received.succeed()), (IBV_WC_RECV, 8, IBV_WC_WITH_IMM, a.qp.number()));
+            a.qp.post(Work::read(&a.entry(0, 8), b.region.remote()));
+            assert_eq!(fields(a.sent.succeed()), (IBV_WC_RDMA_READ, 8, 0, 0));
+        }
+        b.receive(0, &b.entry(0, 8));
+        a.qp.post(Work::read(&a.entry(0, 8), Remote::default()));
+        assert_eq!([a.sent.wait(), b.received.wait()].map(fields), [(0, 0, 0, 0); 2]);
+    }
+
+    fn a_send_queue_cannot_have_every_limit_at_once() {
+        let end = End::new(Shape::RC, Buffer::private(PAGE));
+        let create = |max_send_wr, max_send_sge, max_inline_data| {
+            let capacity = ibv_qp_cap { max_send_wr, max_send_sge, max_inline_data, ..end.shape.capacity };
+            end.domain.try_qp(IBV_QPT_RC, [end.sent; 2], None, capacity).map(Qp::destroy)
+        };
+        assert_eq!([create(32_768, 1, 12), create(16_384, 5, 0), create(3640, 30, 0)], [Ok(()); 3]);
+        assert_eq!([create(32_768, 1, 13), create(16_384, 6, 0), create(3641, 30, 0)], [Err(EINVAL); 3]);
     }
 }

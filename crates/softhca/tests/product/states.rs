@@ -151,4 +151,23 @@ scenarios! {
         let (a, b) = ends(Shape::RC);
         assert_eq!(a.domain.try_qp(IBV_QPT_RC, [a.sent, b.received], None, a.shape.capacity), Err(EINVAL));
     }
+
+    fn sends_held_in_sq_drain_are_flushed_when_the_peer_fails_the_qp() {
+        let (a, b) = pair(Shape::RC);
+        a.qp.try_move_to(IBV_QPS_SQD).unwrap();
+        a.qp.post(Work { id: 7, ..Work::send(&[]) });
+        b.qp.post(Work::write(&b.entry(0, 8), Remote::default()));
+        assert_eq!(next(a.sent), (7, IBV_WC_WR_FLUSH_ERR));
+    }
+
+    fn no_number_of_modifications_goes_unnoticed() {
+        for count in [1, 256, 65_536] {
+            let (a, b) = pair(Shape::RC);
+            warm_up(&a, &b);
+            let no_access = ibv_qp_attr { qp_state: IBV_QPS_RTS, ..Default::default() };
+            (0..count).for_each(|_| b.qp.try_modify((no_access, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS)).unwrap());
+            a.qp.post(Work::write(&a.entry(0, 8), b.region.remote()));
+            assert_eq!(a.sent.wait().status, IBV_WC_REM_INV_REQ_ERR);
+        }
+    }
 }

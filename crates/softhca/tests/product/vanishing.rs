@@ -12,6 +12,11 @@ const PAGES: usize = 4 * PAGE;
 /// Always gets a mapping of its own from `malloc`.
 const HUGE: usize = 40 * MIB;
 
+/// The heap that `brk` moves.
+const MAIN_HEAP: &[&str] = &["MALLOC_ARENA_MAX=1"];
+/// That, and a thread's own, which tests get by default.
+const BOTH_HEAPS: &[&str] = &[MAIN_HEAP[0], ""];
+
 /// Maps fresh pages over `buffer` where no hook sees it.
 fn map_unseen(buffer: Buffer) {
     let (start, end) =
@@ -25,6 +30,16 @@ fn map_unseen(buffer: Buffer) {
         -1,
         0
     ));
+}
+
+/// Blocks of 16 MiB at the top of the heap, above a gap for the small blocks that would pin it.
+fn top_blocks<const N: usize>() -> [Buffer; N] {
+    c_call!(mallopt(libc::M_MMAP_THRESHOLD, 32 * MIB as i32));
+    c_call!(mallopt(libc::M_TRIM_THRESHOLD, MIB as i32));
+    let [gap, _fence] = [MIB; 2].map(Buffer::heap).map(std::hint::black_box);
+    let blocks = [16 * MIB; N].map(Buffer::heap);
+    c_call!(free(gap.pointer()));
+    blocks
 }
 
 /// Ways to get memory, each with a way to lose it.
@@ -108,10 +123,7 @@ const LOSSES: [Loss; 11] = [
     ),
     (
         "free that trims the heap",
-        || {
-            c_call!(mallopt(libc::M_MMAP_THRESHOLD, 32 * MIB as i32));
-            Buffer::heap(16 * MIB).part(8 * MIB, PAGES)
-        },
+        || top_blocks::<1>()[0].part(8 * MIB, PAGES),
         |buffer| {
             c_call!(free(buffer.pointer::<libc::c_void>().wrapping_byte_sub(8 * MIB)));
             c_call!(malloc_trim(0));
@@ -130,8 +142,15 @@ fn lose(end: &End, (_, get, lose): Loss) -> (Region, Buffer) {
     (region, buffer)
 }
 
+/// Shared memory whose file the test can shrink.
+fn shrinkable(length: usize) -> (std::fs::File, Buffer) {
+    let file = rustix::fs::memfd_create("buffer", rustix::fs::MemfdFlags::CLOEXEC).unwrap().into();
+    let buffer = Buffer::of_file(&file, length);
+    (file, buffer)
+}
+
 scenarios! {
-    fn a_peer_never_reaches_what_is_mapped_there_next() {
+    fn a_peer_never_reaches_what_is_mapped_there_next() in MAIN_HEAP {
         for loss in LOSSES {
             for opcode in [IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_SEND] {
                 let peer = Peer::fork(|line| {
@@ -157,7 +176,7 @@ scenarios! {
         }
     }
 
-    fn nor_does_the_program_itself() {
+    fn nor_does_the_program_itself() in MAIN_HEAP {
         for loss in LOSSES {
             for (opcode, reason) in [(IBV_WR_RDMA_WRITE, 0x18), (IBV_WR_RDMA_READ, 0x19)] {
                 Peer::fork(|_| {
@@ -173,11 +192,9 @@ scenarios! {
         }
     }
 
-    fn a_trim_by_a_later_free_is_seen_too() {
+    fn a_trim_by_a_later_free_is_seen_too() in BOTH_HEAPS {
         let (a, b) = pair(Shape::RC);
-        c_call!(mallopt(libc::M_MMAP_THRESHOLD, 32 * MIB as i32));
-        c_call!(mallopt(libc::M_TRIM_THRESHOLD, MIB as i32));
-        let (lower, upper) = (Buffer::heap(16 * MIB), Buffer::heap(16 * MIB));
+        let [lower, upper] = top_blocks();
         let region = b.domain.register(lower.part(8 * MIB, PAGE));
         let (entry, remote) = (a.entry(0, 8), region.remote());
         // The block stays mapped, and UCX goes on using such a region.
@@ -322,5 +339,71 @@ scenarios! {
             assert!(b.buffer.is_all(0), "round {round}");
         }
         peer.join();
+    }
+
+    fn a_threads_stack_goes_with_the_thread() {
+        let (a, b) = pair(Shape::RC);
+        let (region, buffer) = std::thread::spawn(move || {
+            let mut bytes = [0u8; PAGES];
+            let buffer = Buffer::at(bytes.as_mut_ptr(), PAGES);
+            (b.domain.register(buffer), buffer)
+        })
+        .join()
+        .unwrap();
+        map_unseen(buffer);
+        a.buffer.fill(1);
+        a.qp.post(Work::write(&a.entry(0, 8), region.remote()));
+        assert_eq!((a.sent.wait().status, buffer.is_all(0)), (IBV_WC_REM_OP_ERR, true));
+    }
+
+    fn an_abandoned_sends_data_never_lands_after_a_completion() {
+        const LENGTH: usize = 16 * PAGE;
+        let receiver = Peer::fork(|line| {
+            let b = End::new(Shape::UC, Buffer::private(LENGTH));
+            b.meet(line);
+            (0..2).for_each(|id| b.receive(id, &b.entry(0, LENGTH)));
+            line.meet();
+            b.received.succeed();
+            line.meet();
+            line.meet();
+            assert_eq!(b.received.succeed().byte_len, 8);
+            assert!(b.buffer.part(0, 8).is_all(2));
+            b.buffer.fill(3);
+            assert_quiet(b.received);
+            assert!(b.buffer.is_all(3));
+        });
+        let (file, buffer) = shrinkable(LENGTH);
+        let a = End::new(Shape::UC, buffer);
+        a.meet(&receiver.line);
+        receiver.line.meet();
+        buffer.fill(1);
+        a.qp.post(Work::send(&a.entry(0, 1000)));
+        a.sent.succeed();
+        receiver.line.meet();
+        std::thread::sleep(MOMENT);
+        file.set_len(LENGTH as u64 / 2).unwrap();
+        a.qp.post(Work::send(&a.entry(0, LENGTH)));
+        assert_eq!(a.sent.wait().status, IBV_WC_LOC_PROT_ERR);
+        a.qp.try_move_to(IBV_QPS_RTS).unwrap();
+        buffer.part(0, 8).fill(2);
+        a.qp.post(Work::send(&a.entry(0, 8)));
+        a.sent.succeed();
+        receiver.line.meet();
+        receiver.join();
+    }
+
+    fn a_payload_lost_at_a_reset_does_not_fail_the_next_connection() {
+        let (a, b) = pair(Shape::RC);
+        let (file, buffer) = shrinkable(PAGE);
+        b.receive(0, &[b.domain.register(buffer).entry(0, 8)]);
+        a.qp.post(Work::send(&a.entry(0, 8)));
+        a.sent.succeed();
+        file.set_len(0).unwrap();
+        for (end, peer) in [(a, b), (b, a)] {
+            end.qp.try_move_to(IBV_QPS_RESET).unwrap();
+            end.connect(peer.qp.number());
+        }
+        a.qp.post(Work::write(&a.entry(0, 8), b.region.remote()));
+        a.sent.succeed();
     }
 }

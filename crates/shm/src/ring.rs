@@ -270,7 +270,7 @@ impl<'a, T> Ring<'a, T> {
             return None;
         }
         let slot = self.slot(claim.position);
-        for _ in 0..PATIENCE {
+        for () in std::iter::repeat_n((), PATIENCE) {
             if slot.stamp.load().state != CLAIMED {
                 return Some(());
             }

@@ -162,7 +162,7 @@ fn closing_gaps_keeps_the_order_beside_a_producer() {
 fn a_dead_producers_slot_comes_back() {
     model(|| {
         let queue = Queue::new(2, 2);
-        std::mem::forget(queue.ring().claim(owner(1)));
+        let _never_published = queue.ring().claim(owner(1));
         queue.push(20).unwrap();
         let undertaker = spawn({
             let queue = queue.clone();
@@ -188,7 +188,11 @@ impl Offers {
     }
 
     fn offer(&self, value: u32) -> bool {
-        self.pool().offer(|position| Some(self.values[position as usize % 2].set(value))).is_some()
+        let fill = |position: u32| {
+            self.values[position as usize % 2].set(value);
+            Some(())
+        };
+        self.pool().offer(fill).is_some()
     }
 
     /// Takes an offer, reads it and gives its slot back.

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use softhca_adapter::{Attention, Host, Nanos, Outcome, Qp, Urgency};
@@ -13,6 +13,10 @@ use crate::locked;
 
 /// So that a poll stays quick however many QPs wait.
 const TURNS_PER_POLL: usize = 4;
+/// After this many blocked turns in a row, pollers leave the QP alone for a few of the daemon's
+/// ticks. They may lack the means, and would hold its lock whenever the daemon looked.
+const BLOCKED_TURNS: u32 = 32;
+const STAND_BACK: Nanos = 3_000_000;
 
 /// A QP, which stays in the fabric while any thread is running it.
 pub(super) struct Runner {
@@ -20,6 +24,7 @@ pub(super) struct Runner {
     pub _number: Number,
     is_listed: AtomicBool,
     sleeps_until: AtomicU64,
+    blocked_turns: AtomicU32,
 }
 
 impl Runner {
@@ -29,13 +34,21 @@ impl Runner {
             _number: number,
             is_listed: AtomicBool::new(false),
             sleeps_until: AtomicU64::new(0),
+            blocked_turns: AtomicU32::new(0),
         }
     }
 
     /// Notes what a turn left. A blocked turn does not count, so that the daemon tries too.
     fn note(&self, host: &impl Host, outcome: Outcome) {
-        self.sleeps_until
-            .store(if let Outcome::Asleep(until) = outcome { until } else { 0 }, Relaxed);
+        let blocked =
+            if outcome == Outcome::Blocked { self.blocked_turns.load(Relaxed) + 1 } else { 0 };
+        self.blocked_turns.store(blocked % BLOCKED_TURNS, Relaxed);
+        let sleeps_until = match outcome {
+            Outcome::Asleep(until) => until,
+            _ if blocked == BLOCKED_TURNS => host.now() + STAND_BACK,
+            _ => 0,
+        };
+        self.sleeps_until.store(sleeps_until, Relaxed);
         if outcome != Outcome::Blocked {
             self.qp.set_driven_at(host.now());
         }
@@ -88,15 +101,15 @@ impl Backlog {
         for _ in 0..TURNS_PER_POLL {
             let Some((runner, is_last)) = self.take() else { break };
             let sleeps_until = runner.sleeps_until.load(Relaxed);
+            let is_asleep =
+                sleeps_until != 0 && *now.get_or_insert_with(|| host.now()) < sleeps_until;
             let outcome =
-                if sleeps_until != 0 && *now.get_or_insert_with(|| host.now()) < sleeps_until {
-                    Outcome::Asleep(sleeps_until)
-                } else {
-                    runner.qp.run(host)
-                };
+                if is_asleep { Outcome::Asleep(sleeps_until) } else { runner.qp.run(host) };
             if outcome != Outcome::Idle {
                 is_lively |= !matches!(outcome, Outcome::Asleep(_));
-                runner.note(host, outcome);
+                if !is_asleep {
+                    runner.note(host, outcome);
+                }
                 self.list(&runner);
             }
             if is_last || outcome == Outcome::Runnable {

@@ -320,7 +320,8 @@ scenarios! {
         peers.iter().for_each(|peer| peer.line.say(&unshared.remote()));
         peers.into_iter().for_each(Peer::join);
         assert_eq!((b.buffer.word(0), Buffer { address: unshared.remote().address as usize, length: 8 }.word(0)), (12 * EACH, 4 * EACH));
-        assert_eq!(bytes_by("mapping"), 2 * EACH * 16);
+        // Two of the four map the file, but the daemon, which does not, may take over a blocked request.
+        assert!((EACH * 16..=2 * EACH * 16).contains(&bytes_by("mapping")));
     }
 
     fn a_message_of_two_gibibytes_finishes_while_its_sender_sleeps() {
